@@ -1,0 +1,1 @@
+"""One set of rules for model parameters, on the real parameter types of six frameworks."""

@@ -1,0 +1,106 @@
+"""The Source: a shape, a dtype and "read this region into that buffer"."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self
+
+from paramkit.errors import OptionError
+from paramkit.values.dtypes import Array, DType
+from paramkit.values.regions import Region, Shape
+from paramkit.values.role import Role
+
+
+class Source:
+    """Values that have not been read yet. Views of one are free; only `np.asarray(source)` reads.
+
+    A subclass implements `read`, which is called from several threads at once.
+    """
+
+    __slots__ = ("shape", "dtype", "convention", "role")
+
+    def __init__(self, shape: Shape, dtype: DType, convention: str | None = None) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.convention = convention
+        self.role: Role | None = None
+
+    def read(self, region: Region, out: Array) -> None:
+        """Fill `out`, which has the shape of `region`, this dtype, any strides and at least one element."""
+        raise NotImplementedError
+
+    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
+        """The regions of other Sources that reading `region` draws on."""
+        return ()
+
+    def storage_order(self) -> Sequence[int]:
+        """Axes from the slowest to the fastest in storage. The engine cuts its chunks in this order."""
+        return range(len(self.shape))
+
+    def identity(self) -> Hashable:
+        """Equal for Sources that read the same stored bytes in the same way."""
+        return id(self)
+
+    def extent(self) -> tuple[int, int] | None:
+        """The addresses of the live memory that this Source itself reads, if any."""
+        return None
+
+    def labelled(self, convention: str | None, role: Role | None = None) -> Self:
+        """The same values under another convention and role."""
+        twin = copy.copy(self)
+        twin.convention, twin.role = convention, role
+        return twin
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    # Views and the engine are built on this class, so its conveniences import them late.
+
+    def __getitem__(self, index: Any) -> Source:
+        from paramkit.sources.views import indexed
+
+        return indexed(self, index)
+
+    def transpose(self, *axes: int | Sequence[int]) -> Source:
+        from paramkit.sources.views import transposed
+
+        return transposed(self, _spread(axes) or range(self.ndim)[::-1])
+
+    @property
+    def T(self) -> Source:
+        return self.transpose()
+
+    def reshape(self, *shape: int | Sequence[int]) -> Source:
+        from paramkit.sources.views import reshaped
+
+        return reshaped(self, _spread(shape))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        from paramkit.sources.engine import materialize
+        from paramkit.sources.integrity import verify
+
+        if copy is False:
+            raise OptionError("reading a Source always makes a copy")
+        verify([self])
+        values = materialize(self)
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        label = f", {self.convention}" if self.convention else ""
+        return f"<Source {self.dtype}{list(self.shape)}{label}>"
+
+
+def _spread(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """NumPy takes both `f(2, 3)` and `f((2, 3))`."""
+    return tuple(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Iterable) else arguments)

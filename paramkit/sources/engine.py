@@ -1,0 +1,137 @@
+"""The one copy engine: it cuts copies into chunks and shares them among threads."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from paramkit.sources import threads
+from paramkit.sources.base import Source
+from paramkit.sources.file import MAX_BUFFERS, File
+from paramkit.sources.memory import allocate, as_bytes
+from paramkit.sources.stored import FileSource
+from paramkit.values.dtypes import Array
+from paramkit.values.regions import Region, shape_of, split, whole
+
+CHUNK_BYTES = 2 << 20
+SLAB_BYTES = 16 << 20
+_SMALL_BYTES = 1 << 15  # such a copy holds the GIL for most of its time, so threads would only queue
+
+
+class Sink(NamedTuple):
+    """A destination that is not host memory. `put` is called from several threads, and keeps no `values`."""
+
+    put: Callable[[Region, Array], object]
+    stage: Callable[[Any, Any], Array] = np.empty  # (shape, dtype) -> the buffer that a chunk is read into
+    chunk_bytes: int = CHUNK_BYTES
+
+
+Copy: TypeAlias = tuple[Source, Array | Sink]
+Progress: TypeAlias = Callable[[int, int], object]
+
+
+class Meter:
+    """Calls `progress(bytes done, bytes in all)`, from one thread at a time."""
+
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress, self._total, self._done = progress, total, 0
+        self._lock = threading.Lock()
+
+    def advance(self, nbytes: int) -> None:
+        with self._lock:
+            self._done += nbytes
+            self._progress(self._done, self._total)
+
+
+class _Task(NamedTuple):
+    jobs: Sequence[int]
+    nbytes: int
+    call: Callable[..., object]
+    arguments: tuple[Any, ...]
+
+
+def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | None = None) -> None:
+    """Copy each Source to its destination, which has the same shape and dtype.
+
+    `started` collects the indices of the jobs whose destination may have changed.
+    """
+    small: list[_Task] = []
+    large: list[_Task] = []
+    direct: dict[File, list[tuple[int, int, Array]]] = {}
+    for index, (source, out) in enumerate(jobs):
+        if isinstance(out, Sink):
+            large += _chunks(index, source, out, out.chunk_bytes)
+        elif type(source) is FileSource and source.strides is None and out.flags.c_contiguous:
+            direct.setdefault(source.file, []).append((source.offset, index, out))
+        elif out.nbytes > _SMALL_BYTES:
+            large += _chunks(index, source, out, CHUNK_BYTES)
+        elif out.size:
+            small.append(_Task((index,), out.nbytes, source.read, (whole(source.shape), out)))
+    for file, reads in direct.items():
+        large += _file_runs(file, reads)
+
+    def work(task: _Task) -> None:
+        if started is not None:
+            started.update(task.jobs)
+        task.call(*task.arguments)
+        if meter:
+            meter.advance(task.nbytes)
+
+    threads.run(work, small, 0)
+    threads.run(work, large, sum([task.nbytes for task in large]))
+
+
+def _chunks(index: int, source: Source, out: Array | Sink, chunk_bytes: int) -> Iterator[_Task]:
+    itemsize = source.dtype.itemsize
+    for region in split(source.shape, chunk_bytes // itemsize, source.storage_order()):
+        nbytes = itemsize
+        for axis in region:
+            nbytes *= axis.stop - axis.start
+        if isinstance(out, Sink):
+            yield _Task((index,), nbytes, _deliver, (source, region, out))
+        else:
+            yield _Task((index,), nbytes, source.read, (region, out[(*region, ...)]))
+
+
+def _deliver(source: Source, region: Region, sink: Sink) -> None:
+    staged = sink.stage(shape_of(region), source.dtype)
+    source.read(region, staged)
+    sink.put(region, staged)
+
+
+def _file_runs(file: File, reads: list[tuple[int, int, Array]]) -> Iterator[_Task]:
+    """Reads straight into the destination: large tensors in chunks, and neighbouring small ones in one call."""
+    jobs: list[int] = []
+    buffers: list[Array] = []
+    start = stop = 0
+    for offset, index, out in sorted(reads):
+        nbytes = out.nbytes
+        if nbytes > CHUNK_BYTES:
+            flat = as_bytes(out)
+            for skip in range(0, nbytes, 2 * CHUNK_BYTES):
+                part = flat[skip : skip + 2 * CHUNK_BYTES]
+                yield _Task((index,), part.size, file.read_into, (offset + skip, [part], part.size))
+            continue
+        if offset != stop or stop - start >= CHUNK_BYTES or len(buffers) == MAX_BUFFERS:
+            if buffers:
+                yield _Task(jobs, stop - start, file.read_into, (start, buffers, stop - start))
+            jobs, buffers, start = [], [], offset
+        jobs.append(index)
+        buffers.append(out)
+        stop = offset + nbytes
+    if buffers:
+        yield _Task(jobs, stop - start, file.read_into, (start, buffers, stop - start))
+
+
+def materialize(source: Source) -> Array:
+    """All of `source`, in a new row-major array."""
+    values = allocate(source.shape, source.dtype)
+    copy([(source, values)])
+    return values
+
+
+def stream(source: Source) -> Iterator[Array]:
+    """The row-major bytes of `source`, in bounded slabs."""
+    for region in split(source.shape, SLAB_BYTES // source.dtype.itemsize):
+        yield as_bytes(materialize(source[region]))

@@ -1,0 +1,76 @@
+"""A tensor that lies uncompressed in a file."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from paramkit.sources.array import order_of
+from paramkit.sources.base import Source
+from paramkit.sources.file import File
+from paramkit.sources.memory import copy_array, extent_of
+from paramkit.values.dtypes import Array, DType
+from paramkit.values.regions import Region, Shape, dense_strides
+
+_MAX_WINDOW = 16 << 20
+_MIN_WINDOW = 1 << 17  # below this, reading the gaps too is cheaper than mapping
+
+
+class FileSource(Source):
+    """`strides` count bytes and are not negative; None means row-major with no gaps.
+
+    The reader that makes one has checked that it lies inside the file.
+    """
+
+    __slots__ = ("file", "offset", "strides")
+
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        shape: Shape,
+        dtype: DType,
+        convention: str | None = None,
+        strides: Shape | None = None,
+    ) -> None:
+        # Spelt out, since a header may list a million entries.
+        self.shape, self.dtype, self.convention, self.role = shape, dtype, convention, None
+        self.file, self.offset, self.strides = file, offset, strides
+
+    def read(self, region: Region, out: Array) -> None:
+        offset, strides = self._corner(region)
+        order = order_of(strides)
+        self._read(offset, tuple([strides[axis] for axis in order]), out.transpose(order))
+
+    def _read(self, offset: int, strides: Shape, out: Array) -> None:
+        _, span = extent_of(0, out.shape, strides, out.itemsize)
+        gapless = all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True))
+        if gapless and out.flags.c_contiguous:
+            self.file.read_into(offset, [out], span)
+        elif span > _MAX_WINDOW:
+            axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
+            first, second = np.array_split(out, 2, axis)
+            self._read(offset, strides, first)
+            self._read(offset + first.shape[axis] * strides[axis], strides, second)
+        elif span > max(out.nbytes, _MIN_WINDOW):
+            copy_array(out, np.ndarray(out.shape, out.dtype, self.file.window(offset, span), 0, strides))
+        else:
+            staged = np.empty(span, np.uint8)
+            self.file.read_into(offset, [staged], span)
+            copy_array(out, np.ndarray(out.shape, out.dtype, staged, 0, strides))
+
+    def _corner(self, region: Region) -> tuple[int, Shape]:
+        strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
+        return self.offset + sum(
+            [r.start * stride for r, stride in zip(region, strides, strict=True)]
+        ), strides
+
+    def byte_range(self, region: Region) -> tuple[int, int]:
+        """The part of the file that `region` lies in."""
+        offset, strides = self._corner(region)
+        return extent_of(offset, tuple([r.stop - r.start for r in region]), strides, self.dtype.itemsize)
+
+    def storage_order(self) -> Sequence[int]:
+        return order_of(self.strides) if self.strides else range(len(self.shape))
+
+    def identity(self) -> Hashable:
+        return self.file, self.offset, self.shape, self.strides, self.dtype

@@ -1,0 +1,1 @@
+"""Plain values: dtypes, regions, names, roles and layouts. Nothing here reads or holds a tensor."""

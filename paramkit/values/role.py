@@ -1,0 +1,19 @@
+"""What a tensor means to its layer."""
+
+from typing import NamedTuple
+
+
+class Role(NamedTuple):
+    """One stored tensor, described by the canonical tensors of its layer.
+
+    `parts` are joined along canonical axis 0, and each is a sum of canonical leaves: a plain weight is
+    `(("weight",),)`. `order` names the way from canonical axes to stored ones.
+    """
+
+    kind: str
+    parts: tuple[tuple[str, ...], ...]
+    order: str = "canonical"
+    depth: int = 1  # how many trailing segments of the name lie inside the layer
+
+
+BOOKKEEPING = Role("bookkeeping", ())  # counters and random state, which only some frameworks keep
