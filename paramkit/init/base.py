@@ -14,7 +14,7 @@ from paramkit.values.regions import Shape
 
 
 class Site(NamedTuple):
-    """A tensor to fill. `shape` is in canonical axis order, `path` is canonical, and `kind` is its layer's."""
+    """A tensor to fill: its shape in canonical axis order, its canonical path, and its layer's kind."""
 
     shape: Shape
     dtype: DType
@@ -42,9 +42,9 @@ class Initializer(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     def _check(self, field: str, lowest: float = -math.inf, *, finite: bool = True) -> None:
-        """Make `field` a Python float: arithmetic on NumPy's scalars differs between its versions."""
+        """Make `field` a Python float, never -0.0, so that equal initialisers compute equal values."""
         value = real(getattr(self, field), f"{type(self).__name__}'s {field}", lowest, finite=finite)
-        msgspec.structs.force_setattr(self, field, float(value))
+        msgspec.structs.force_setattr(self, field, value + 0.0)
 
 
 def check_matrix(shape: Shape) -> None:

@@ -93,5 +93,7 @@ def _as_source(values: Array, dtype: DType) -> Source:
 
 
 def _check_range(values: Array, dtype: DType) -> None:
+    if limits(dtype).kind == Kind.BOOL and not np.isin(values, (0, 1)).all():
+        raise RangeError("bool holds only 0 and 1; use a wider dtype")
     if (value := first_overflow(values, dtype)) is not None:
         raise RangeError(f"{dtype} cannot hold {value}; use a wider dtype")

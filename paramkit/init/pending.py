@@ -58,5 +58,5 @@ def as_initializer(value: Any) -> Initializer:
     if callable(value):
         return computed.Function(value)
     raise UnsupportedError(
-        f"expected an initialiser from pk.init, its name, a number or a function, found {type(value).__name__}"
+        f"expected an initialiser, its name, a number or a function, found {type(value).__name__}"
     )

@@ -31,7 +31,7 @@ class Sampler(NamedTuple):
     def fill(self, words: Array, out: Array) -> None:
         self.shaper.fill(words, out)
         for ufunc, operand in self.steps:
-            ufunc(out, operand, out)
+            ufunc(out, operand, out=out)
 
 
 @lru_cache(maxsize=4096)
@@ -65,7 +65,7 @@ def _sampler(shaper: Shaper, centre: float, spread: float, low: float, high: flo
         scale, shift = _rounded(spread * shaper.unit, -math.inf), np.array(centre, _FLOAT32)
         floor, ceiling = _rounded(low, math.inf), _rounded(high, -math.inf)
         ends = np.array(shaper.extremes, _FLOAT32) * scale + shift
-    if floor > ceiling and low != high:
+    if floor > ceiling and spread:
         raise RangeError(f"values are drawn in float32, which has none from {low} to {high}")
     if not (abs(spread) < math.inf and np.isfinite(ends).all()):
         raise RangeError("values are drawn in float32, which they would overflow; narrow the distribution")
@@ -103,7 +103,7 @@ class RandomSource(Source):
             self._fill(region, out)
             return
         for part in split(out.shape, _STAGED):
-            target = out[(*part, ...)]
+            target = out[part] if part else out
             staged = np.empty(target.shape, _FLOAT32)
             self._fill(_within(region, part), staged)
             if target.flags.c_contiguous:

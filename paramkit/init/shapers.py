@@ -52,7 +52,7 @@ class _Normal(Shaper):
     """A slightly narrow normal from the table, plus the word itself as uniform jitter.
 
     The jitter spans thousands of cells and so smooths their steps away, which saves looking up a slope. The
-    sum has variance 1 and an excess kurtosis of -3e-5.
+    sum has variance 1 and an excess kurtosis of -4e-5.
     """
 
     unit = _JITTER / _WORD_RANGE

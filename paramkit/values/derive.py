@@ -99,9 +99,7 @@ def _broadcast_axes(inputs: list[Labels], shapes: Sequence[Shape]) -> set[tuple[
     for labels, shape in zip(inputs, shapes, strict=True):
         for label, size in zip(labels, shape, strict=True):
             if size != 1 and sizes.setdefault(label, size) != size:
-                raise LayoutError(
-                    f"{_axis(label)} has size {sizes[label]} in one input and {size} in another"
-                )
+                raise LayoutError(f"{_axis(label)} has size {sizes[label]} in one input, {size} in another")
     return {(i, axis) for i, shape in enumerate(shapes) for axis, size in enumerate(shape) if size == 1}
 
 
@@ -110,12 +108,10 @@ def _agreed_counts(inputs: list[Labels], splits: list[Shape], whole: set[tuple[i
     for index, (labels, entry) in enumerate(zip(inputs, splits, strict=True)):
         for axis, (label, count) in enumerate(zip(labels, entry, strict=True)):
             if count > 1 and ((index, axis) in whole or labels.count(label) > 1):
-                raise LayoutError(
-                    f"{_axis(label)} of input {index} has size 1 or is repeated; leave it whole"
-                )
+                raise LayoutError(f"{_axis(label)} of input {index} has size 1 or repeats; leave it whole")
             if (index, axis) not in whole and count_of.setdefault(label, count) != count:
                 raise LayoutError(
-                    f"{_axis(label)} is split in {count} by input {index} but in {count_of[label]} before it; "
+                    f"{_axis(label)} is split in {count} by input {index} but in {count_of[label]} earlier; "
                     "make the counts agree, or pass shapes= if one of them is broadcast from size 1"
                 )
     return {label: count_of.get(label, 1) for labels in inputs for label in labels}

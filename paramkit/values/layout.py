@@ -11,7 +11,7 @@ import msgspec
 
 from paramkit.errors import FormatError, LayoutError
 from paramkit.values.names import printable
-from paramkit.values.regions import Region, Shape, dense_strides, shape_of, show
+from paramkit.values.regions import MAX_AXES, Region, Shape, dense_strides, shape_of, show
 
 MAX_RANKS = 1 << 20
 
@@ -27,15 +27,15 @@ class Mesh:
     def __init__(self, shape: Iterable[int], names: Iterable[str]) -> None:
         self._shape = counts(shape, "a mesh's shape")
         self._names: tuple[str, ...] = _entries(names, "a mesh's names")
+        if not 0 < len(self._shape) <= MAX_AXES:
+            raise LayoutError(f"a mesh has 1 to {MAX_AXES} axes, not {len(self._shape)}")
         self._size = math.prod(self._shape)
+        if self._size > MAX_RANKS:
+            raise LayoutError(f"a mesh has at most {MAX_RANKS} ranks, not {self._shape}")
         if not all(isinstance(name, str) and name and name.isprintable() for name in self._names):
             raise LayoutError(f"a mesh's names must be printable text, not {self._names!r}")
         if len(set(self._names)) != len(self._names) or len(self._names) != len(self._shape):
             raise LayoutError(f"mesh {self._shape} needs one distinct name per axis, not {self._names}")
-        if not self._shape or self._size > MAX_RANKS:
-            raise LayoutError(
-                f"a mesh has at least one axis and at most {MAX_RANKS} ranks, not {self._shape}"
-            )
 
     @property
     def shape(self) -> Shape:
