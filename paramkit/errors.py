@@ -73,6 +73,11 @@ class LoadError(ParamkitError, ValueError):
         super().__init__(message)
         self.problems = tuple(problems)
 
+    @staticmethod
+    def listing(source: str, problems: Sequence[str]) -> "LoadError":
+        lines = "".join(f"\n  - {problem}" for problem in problems)
+        return LoadError(f"cannot load {source}, and nothing was changed:{lines}", problems)
+
 
 class PartialLoadError(LoadError, OSError):
     """Copying failed midway. `changed` names the entries that may hold new values."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from paramkit.formats.contents import MAX_ENTRIES, MAX_HEADER_BYTES, Contents, shape_problem
+from paramkit.formats.native import reader as native
 from paramkit.sources.file import File
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import DType, dtype_named
@@ -32,14 +33,14 @@ METADATA_KEY = "__metadata__"
 _Offset = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _Entry(msgspec.Struct, gc=False):
+class Entry(msgspec.Struct, gc=False):
     dtype: str
     shape: tuple[int, ...]
     data_offsets: tuple[_Offset, _Offset]
 
 
 _decode_header = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_entry = msgspec.json.Decoder(_Entry).decode
+_decode_entry = msgspec.json.Decoder(Entry).decode
 _decode_metadata = msgspec.json.Decoder(dict[str, str] | None).decode
 
 
@@ -50,9 +51,7 @@ def recognises(head: bytes) -> bool:
 def read(file: File) -> Contents:
     length = int.from_bytes(file.read(0, 8, "the header's length"), "little")
     if length > MAX_HEADER_BYTES:
-        raise file.damaged(
-            f"malformed: the header claims {length} bytes, and the limit is {MAX_HEADER_BYTES}"
-        )
+        raise file.damaged(f"malformed: the header claims {length} bytes, and the limit is {MAX_HEADER_BYTES}")
     text = file.read(8, length, "the header")
     try:
         header = _decode_header(text)
@@ -62,14 +61,12 @@ def read(file: File) -> Contents:
     if len(header) > MAX_ENTRIES:
         raise file.damaged(f"it lists {len(header)} entries, and the limit is {MAX_ENTRIES}")
     convention = CONVENTIONS.get(metadata.get("format", ""))
-    return Contents(
-        "safetensors", _sources(file, 8 + length, header, convention), [file], convention, metadata
-    )
+    sources = _sources(file, 8 + length, header, convention)
+    contents = Contents("safetensors", sources, [file], convention, metadata)
+    return contents if native.MARKS.isdisjoint(metadata) else native.read(contents, bytes(text))
 
 
-def _sources(
-    file: File, start: int, header: dict[str, msgspec.Raw], convention: str | None
-) -> dict[str, FileSource]:
+def _sources(file: File, start: int, header: dict[str, msgspec.Raw], convention: str | None) -> dict[str, FileSource]:
     sources: dict[str, FileSource] = {}
     spans: list[tuple[int, int]] = []
     problems: list[str] = []
@@ -102,17 +99,13 @@ def _spec(code: str, shape: Shape) -> tuple[DType, int]:
     return dtype, math.prod(shape) * dtype.itemsize
 
 
-def _check_spans(
-    file: File, start: int, spans: list[tuple[int, int]], sources: dict[str, FileSource]
-) -> None:
+def _check_spans(file: File, start: int, spans: list[tuple[int, int]], sources: dict[str, FileSource]) -> None:
     """The format allows no gap or overlap. That also catches a repeated name, whose first entry JSON drops."""
     reached = 0
     for begin, end in sorted(spans):
         if begin != reached:
             names = [name for name, source in sources.items() if source.offset == start + begin]
-            fault = (
-                "overlaps the entry before it" if begin < reached else "follows a gap, or a name is repeated"
-            )
+            fault = "overlaps the entry before it" if begin < reached else "follows a gap, or a name is repeated"
             raise file.damaged(f"malformed: the data of {listed(names)} {fault}")
         reached = end
     if start + reached > file.size:

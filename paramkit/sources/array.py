@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from paramkit.sources.base import Source
-from paramkit.sources.memory import address_of, copy_array, extent_of
+from paramkit.sources.memory import address_of, copy_array, extent_of, part_of
 from paramkit.values.dtypes import Array, DType, as_dtype
 from paramkit.values.regions import Region, Shape
 
@@ -20,7 +20,7 @@ class ArraySource(Source):
         self.array = array
 
     def read(self, region: Region, out: Array) -> None:
-        copy_array(out, self.array[(*region, ...)])
+        copy_array(out, part_of(self.array, region))
 
     def storage_order(self) -> Sequence[int]:
         return order_of(self.array.strides)

@@ -7,6 +7,7 @@ import numpy as np
 
 from paramkit.errors import DTypeError, LayoutError, ShapeError
 from paramkit.sources.base import Source
+from paramkit.sources.memory import part_of
 from paramkit.sources.views import View
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.regions import Region, Shape, intersect, relative, shape_of, show, whole
@@ -23,16 +24,14 @@ class Pieces(Source):
 
     def read(self, region: Region, out: Array) -> None:
         for common, place, piece in self._covering(region):
-            piece.read(relative(common, place), out[(*relative(common, region), ...)])
+            piece.read(relative(common, place), part_of(out, relative(common, region)))
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         return [(piece, relative(common, place)) for common, place, piece in self._covering(region)]
 
     def _covering(self, region: Region) -> list[tuple[Region, Region, Source]]:
         found = [
-            (common, place, piece)
-            for place, piece in self.pieces
-            if (common := intersect(place, region)) is not None
+            (common, place, piece) for place, piece in self.pieces if (common := intersect(place, region)) is not None
         ]
         if sum(math.prod(shape_of(common)) for common, _, _ in found) != math.prod(shape_of(region)):
             raise LayoutError(

@@ -9,7 +9,7 @@ import numpy as np
 from paramkit.sources import threads
 from paramkit.sources.base import Source
 from paramkit.sources.file import MAX_BUFFERS, File
-from paramkit.sources.memory import allocate, as_bytes
+from paramkit.sources.memory import allocate, as_bytes, part_of
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
 from paramkit.values.regions import Region, shape_of, split, whole
@@ -91,7 +91,7 @@ def _chunks(index: int, source: Source, out: Array | Sink, chunk_bytes: int) -> 
         if isinstance(out, Sink):
             yield _Task((index,), nbytes, _deliver, (source, region, out))
         else:
-            yield _Task((index,), nbytes, source.read, (region, out[(*region, ...)]))
+            yield _Task((index,), nbytes, source.read, (region, part_of(out, region)))
 
 
 def _deliver(source: Source, region: Region, sink: Sink) -> None:
@@ -131,7 +131,7 @@ def materialize(source: Source) -> Array:
     return values
 
 
-def stream(source: Source) -> Iterator[Array]:
+def stream(source: Source) -> Iterator[Any]:
     """The row-major bytes of `source`, in bounded slabs."""
     for region in split(source.shape, SLAB_BYTES // source.dtype.itemsize):
         yield as_bytes(materialize(source[region]))

@@ -16,7 +16,7 @@ MAX_BUFFERS = 1024  # IOV_MAX on Linux and macOS
 class Checksums(Protocol):
     """What a format with checksums attaches to its File."""
 
-    def verify(self, ranges: Iterable[tuple[int, int]]) -> None:
+    def verify(self, file: "File", ranges: Iterable[tuple[int, int]]) -> None:
         """Raise FormatError unless the bytes in these (start, stop) ranges are intact."""
 
 
@@ -35,7 +35,7 @@ class File:
         self._seeking = threading.Lock()
         status = os.fstat(self._stream.fileno())
         self.size = status.st_size
-        self.stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+        self.stamp = _stamp(status)
 
     def damaged(self, problem: str) -> FormatError:
         return FormatError(f"{self.name}: {problem}")
@@ -52,9 +52,16 @@ class File:
 
     def check_unchanged(self) -> None:
         status = os.fstat(self._descriptor())
-        if (status.st_ino, status.st_size, status.st_mtime_ns) != self.stamp:
+        if _stamp(status) != self.stamp:
             change = "truncated" if status.st_size < self.size else "changed"
             raise self.damaged(f"the file was {change} after it was opened; open it again")
+
+    def is_at_its_path(self) -> bool:
+        """Whether opening the path again would give this file, unchanged."""
+        try:
+            return _stamp(os.stat(self.path)) == self.stamp
+        except OSError:
+            return False
 
     def read(self, offset: int, length: int, what: str = "its data") -> bytearray:
         self.check_range(offset, length, what)
@@ -91,7 +98,9 @@ class File:
 
     def _descriptor(self) -> int:
         if self._stream.closed:
-            raise StorageError(
-                f"{self.name} is closed; read its entries inside the `with pk.open(...)` block"
-            )
+            raise StorageError(f"{self.name} is closed; read its entries inside the `with pk.open(...)` block")
         return self._stream.fileno()
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

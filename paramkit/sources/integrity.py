@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+import xxhash
+
 from paramkit.sources.base import Source
+from paramkit.sources.engine import stream
 from paramkit.sources.file import File
 from paramkit.sources.stored import FileSource
 from paramkit.values.regions import Region, whole
@@ -35,4 +38,15 @@ def verify(sources: Iterable[Source], *, checksums: bool = True) -> None:
     for file, needed in ranges.items():
         file.check_unchanged()
         if checksums and file.checksums:
-            file.checksums.verify(needed)
+            file.checksums.verify(file, needed)
+
+
+def fingerprint(sources: Iterable[Source]) -> int:
+    """A hash of the live memory that `sources` read. Files have their stamps."""
+    digest = xxhash.xxh3_64()
+    for source in sources:
+        for origin, region in origins(source):
+            if not isinstance(origin, FileSource) and origin.extent():
+                for slab in stream(origin[region]):
+                    digest.update(slab.data)
+    return digest.intdigest()

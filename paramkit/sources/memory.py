@@ -1,15 +1,17 @@
 """Host memory: allocating it, viewing it, and copying between any two strides."""
 
 import ctypes
+import itertools
 import math
 import mmap
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from paramkit.values.dtypes import Array, DType
-from paramkit.values.regions import Shape
+from paramkit.values.regions import Region, Shape
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
@@ -23,9 +25,10 @@ def view_at(address: int, shape: Shape, dtype: DType, owner: object, strides: Sh
     """A writable array over a framework's memory, which keeps `owner` alive."""
     if not address:  # an empty tensor
         return np.empty(shape, dtype)
-    memory: Any = _Bytes.from_address(address)
+    lowest = extent_of(address, shape, strides, dtype.itemsize)[0] if strides else address
+    memory: Any = _Bytes.from_address(lowest)
     memory.owner = owner
-    return np.ndarray(shape, dtype, memory, 0, strides)
+    return np.ndarray(shape, dtype, memory, address - lowest, strides)
 
 
 def address_of(array: Array) -> int:
@@ -59,16 +62,29 @@ def allocate_aligned(shape: Shape, dtype: DType) -> Array:
     return np.ndarray(shape, dtype, raw, offset)
 
 
+def allocate_many(specs: Sequence[tuple[Shape, DType]]) -> list[Array]:
+    """Arrays that will be freed together. They share one allocation, which is the quickest to fill."""
+    sizes = [-(-math.prod(shape) * dtype.itemsize // _CACHE_LINE) * _CACHE_LINE for shape, dtype in specs]
+    block = allocate_aligned((sum(sizes),), np.dtype(np.uint8))
+    offsets = itertools.accumulate(sizes, initial=0)
+    return [np.ndarray(shape, dtype, block, offset) for (shape, dtype), offset in zip(specs, offsets, strict=False)]
+
+
 def prefer_huge_pages(address: int, nbytes: int) -> None:
     """Page faults are most of the cost of filling new memory. Only Linux takes this hint."""
     if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         skip = -address % mmap.PAGESIZE
-        _libc().madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(nbytes - skip), mmap.MADV_HUGEPAGE)
+        libc().madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(nbytes - skip), mmap.MADV_HUGEPAGE)
 
 
 @cache
-def _libc() -> ctypes.CDLL:
+def libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def part_of(array: Array, region: Region) -> Array:
+    """A view, even of a 0-d array."""
+    return array[region] if region else array
 
 
 def as_bytes(array: Array) -> Array:

@@ -60,9 +60,7 @@ class FileSource(Source):
 
     def _corner(self, region: Region) -> tuple[int, Shape]:
         strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
-        return self.offset + sum(
-            [r.start * stride for r, stride in zip(region, strides, strict=True)]
-        ), strides
+        return self.offset + sum([r.start * stride for r, stride in zip(region, strides, strict=True)]), strides
 
     def byte_range(self, region: Region) -> tuple[int, int]:
         """The part of the file that `region` lies in."""

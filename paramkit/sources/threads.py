@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -39,9 +40,12 @@ def run(work: Callable[[Task], object], tasks: Sequence[Task], nbytes: int) -> N
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [threading.Thread(target=drain) for _ in range(min(wanted, thread_count()) - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = []
+    with suppress(RuntimeError):  # no thread starts while the interpreter exits, or past a limit; fewer will do
+        for _ in range(min(wanted, thread_count()) - 1):
+            helper = threading.Thread(target=drain)
+            helper.start()
+            helpers.append(helper)
     drain()
     for helper in helpers:
         while helper.is_alive():

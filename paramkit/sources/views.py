@@ -36,7 +36,7 @@ class Sliced(View):
 
     def read(self, region: Region, out: Array) -> None:
         picked = self._picked(region)
-        out = np.flip(out, [axis for axis, r in enumerate(self._ranges) if r.step < 0]) if picked else out
+        out = np.flip(out, tuple(axis for axis, r in enumerate(self._ranges) if r.step < 0))
         self._read_rising(picked, out)
 
     def _read_rising(self, picked: list[range], out: Array) -> None:
@@ -122,11 +122,7 @@ class Reshaped(View):
     def _choices(self, region: Region) -> list[list[Region]]:
         """For each group of axes, the boxes of the base that `region` covers, in row-major order."""
         return [
-            [
-                box
-                for run in runs(self.shape[mine], region[mine])
-                for box in flat_regions(self.base.shape[its], *run)
-            ]
+            [box for run in runs(self.shape[mine], region[mine]) for box in flat_regions(self.base.shape[its], *run)]
             for mine, its in self._groups
         ]
 
@@ -194,7 +190,8 @@ def transposed(source: Source, axes: Sequence[int]) -> Source:
     if sorted(order) != list(range(ndim)):
         raise ShapeError(f"axes {tuple(axes)} are not an order of the axes of shape {source.shape}")
     if isinstance(source, Transposed) and source.convention == source.base.convention:
-        source, order = source.base, tuple([source.axes[axis] for axis in order])
+        order = tuple([source.axes[axis] for axis in order])
+        source = source.base
     return source if order == tuple(range(ndim)) else Transposed(source, order)
 
 

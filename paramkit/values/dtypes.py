@@ -65,7 +65,8 @@ def dtype_named(name: str) -> DType:
     if name in _ML_DTYPES:
         import ml_dtypes  # slow to import, and most models never need it
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     raise DTypeError(f"dtype {name!r} is not supported; use one of {', '.join(NAMES)}")
 
 

@@ -25,8 +25,7 @@ def distinct_names(paths: Sequence[KeyPath]) -> list[str]:
 
 def _escaped(path: KeyPath) -> str:
     return ".".join(
-        key.replace("\\", "\\\\").replace(".", "\\.") if isinstance(key, str) else f"[{key!r}]"
-        for key in path
+        key.replace("\\", "\\\\").replace(".", "\\.") if isinstance(key, str) else f"[{key!r}]" for key in path
     )
 
 

@@ -18,7 +18,7 @@ MAX_AXES = 32  # NumPy 1's limit
 def as_shape(shape: Any) -> PartialShape:
     """A caller's shape, checked. A bare integer is one axis."""
     try:
-        given = shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else (shape,)
+        given = shape if isinstance(shape, Sequence) or getattr(shape, "shape", None) else (shape,)
         sizes = tuple(None if size is None else operator.index(size) for size in given)
     except TypeError:
         raise ShapeError(f"a shape is a tuple of integers and None, not {shape!r}") from None

@@ -1,0 +1,5 @@
+"""MindSpore."""
+
+from paramkit.backends.mindspore.backend import MindSporeBackend
+
+__all__ = ["MindSporeBackend"]

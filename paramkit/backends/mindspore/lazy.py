@@ -1,0 +1,69 @@
+"""MindSpore's lazy state: a parameter that has an initialiser and no storage."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import mindspore as ms
+from mindspore.common.initializer import Initializer
+
+from paramkit.backends.patching import intercepted
+from paramkit.errors import LazyError
+from paramkit.values.regions import PartialShape
+
+
+class _Unset(Initializer):  # type: ignore[misc]
+    """MindSpore runs an initialiser whenever a lazy parameter is used. This one has no values to give."""
+
+    def _initialize(self, array: Any) -> NoReturn:
+        raise LazyError("a parameter has no values yet; fill it with pk.load, pk.initialize or init_data")
+
+
+@contextmanager
+def _not_initializing() -> Iterator[None]:
+    """Like `nn.utils.no_init_parameters`, which does not nest."""
+    before = getattr(ms.Parameter, "init_param", True)
+    ms.Parameter.init_param = False
+    try:
+        yield
+    finally:
+        ms.Parameter.init_param = before
+
+
+def _unset(shape: PartialShape | None, dtype: Any) -> Any:
+    """MindSpore has no unknown sizes, and no lazy empty tensors."""
+    return ms.Tensor(shape=[size or 1 for size in shape or ()], dtype=dtype, init=_Unset())
+
+
+def declare(shape: PartialShape | None, dtype: Any, name: str | None) -> Any:
+    with _not_initializing():
+        return ms.Parameter(_unset(shape, dtype), name=name)
+
+
+def fill(tensor: Any, values: Any) -> None:
+    tensor.init = None
+    tensor.assign_value(values)
+    if isinstance(tensor, ms.Parameter):
+        tensor.init_mode = None
+        tensor.param_info.parameter_shape = values.shape
+
+
+def run_own_initializer(tensor: Any) -> bool:
+    if isinstance(tensor.init, _Unset):
+        return False
+    tensor.init_data()
+    return True
+
+
+def build_lazily(build: Callable[[], Any]) -> Any:
+    with _not_initializing(), intercepted(ms.Parameter, "__init__", _without_values):
+        return build()
+
+
+def _without_values(construct: Any, parameter: Any, *args: Any, **kwargs: Any) -> None:
+    """Layers such as LSTM draw their values themselves. A frozen parameter with values is a computed buffer."""
+    construct(parameter, *args, **kwargs)
+    if parameter.requires_grad and not parameter.has_init and 0 not in parameter.shape:
+        unset = _unset(parameter.shape, parameter.dtype)
+        parameter.assign_value(unset)
+        parameter.init, parameter.init_mode = unset.init, unset

@@ -1,0 +1,5 @@
+"""MXNet Gluon."""
+
+from paramkit.backends.mxnet.backend import MXNetBackend
+
+__all__ = ["MXNetBackend"]

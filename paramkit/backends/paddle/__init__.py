@@ -1,0 +1,5 @@
+"""Paddle."""
+
+from paramkit.backends.paddle.backend import PaddleBackend
+
+__all__ = ["PaddleBackend"]

@@ -1,0 +1,141 @@
+"""Paddle tensors and parameters. A lazy one has a shape and no allocation."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+import paddle
+from paddle.base.framework import EagerParamBase
+from paddle.nn.initializer.lazy_init import lazy_init_helper
+
+from paramkit.backends.node import Node
+from paramkit.backends.paddle import layers
+from paramkit.backends.protocol import PENDING, Backend, Draft, Spec, footprint
+from paramkit.errors import OptionError, UnsupportedError
+from paramkit.sources.array import ArraySource
+from paramkit.sources.base import Source
+from paramkit.sources.memory import prefer_huge_pages, view_at
+from paramkit.values.dtypes import Array, DType, dtype_named, name_of
+from paramkit.values.regions import PartialShape, Shape
+
+# Paddle's NumPy interface takes uint16 for bfloat16 and gives float8 as int8, so values never go through it.
+_STORED = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
+_DTYPES = {name: getattr(paddle, name) for name in (*_STORED.split(), "float8_e4m3fn", "float8_e5m2")}
+_NOT_DENSE = "only dense tensors are supported; convert it with to_dense()"
+
+
+@cache
+def _numpy_dtype(dtype: Any) -> DType:
+    return dtype_named(next((name for name, native in _DTYPES.items() if native == dtype), str(dtype)))
+
+
+def _byte_strides(tensor: Any) -> Shape | None:
+    return None if tensor.is_contiguous() else tuple([stride * tensor.element_size() for stride in tensor.strides])
+
+
+def _view(tensor: Any) -> Array:
+    shape = tuple(tensor.shape)
+    address = 0 if 0 in shape else tensor.data_ptr()
+    return view_at(address, shape, _numpy_dtype(tensor.dtype), tensor, _byte_strides(tensor) if address else None)
+
+
+class PaddleBackend(Backend):
+    name = "paddle"
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, paddle.Tensor)
+
+    def describe(self, tensor: Any) -> Spec:
+        shape = tuple(tensor.shape)
+        # An empty tensor never has an allocation, so it is lazy only while an initialiser waits.
+        filled = tensor._is_initialized() or (
+            0 in shape and not getattr(tensor, "_init_func", None) and not hasattr(tensor, PENDING)
+        )
+        return shape, _numpy_dtype(tensor.dtype), filled
+
+    def source(self, tensor: Any) -> Source:
+        if not tensor.is_dense():
+            raise UnsupportedError(_NOT_DENSE)
+        return ArraySource(_view(tensor.detach() if _on_host(tensor) else tensor.cpu()))
+
+    def declare(self, shape: PartialShape | None, dtype: DType, name: str | None) -> Any:
+        sizes = [1 if size is None else size for size in shape or ()]
+        # Paddle's optimisers key their state by its own unique names, so `name` is not passed on.
+        return EagerParamBase(sizes, _DTYPES[name_of(dtype)])
+
+    def allocate(self, shape: Shape, dtype: DType, device: Any) -> Draft:
+        place = _place(device)
+        tensor = paddle._C_ops.empty(list(shape), _DTYPES[name_of(dtype)], paddle.CPUPlace())
+        array = _view(tensor)
+        if array.size:
+            prefer_huge_pages(tensor.data_ptr(), array.nbytes)
+        return Draft(((None, array),), lambda: tensor if place is None else tensor._copy_to(place, True))
+
+    def draft(self, tensor: Any, shape: Shape, dtype: DType, device: Any) -> Draft:
+        return super().draft(tensor, shape, dtype, tensor.place if tensor._is_initialized() else device)
+
+    def install(self, tensor: Any, values: Any) -> Any:
+        if tensor._is_initialized() and tensor.shape == values.shape:
+            with paddle.no_grad():
+                paddle.assign(values, tensor)
+            return tensor
+        tensor.get_tensor()._share_data_with(values.get_tensor())
+        if isinstance(tensor, EagerParamBase):
+            tensor._init_func = None  # or a later initialize() would overwrite the values
+            tensor.clear_gradient(False)
+        return tensor
+
+    def refuses(self, dtype: DType) -> str | None:
+        return None if name_of(dtype) in _DTYPES else f"Paddle cannot store {dtype}"
+
+    def obstacle(self, tensor: Any, renewing: bool) -> str | None:
+        return None if tensor.is_dense() else _NOT_DENSE
+
+    def identity(self, tensor: Any) -> Hashable:
+        if not tensor._is_initialized() or not tensor.is_dense():
+            return id(tensor)
+        address, shape, itemsize = tensor.data_ptr(), tuple(tensor.shape), tensor.element_size()
+        if strides := _byte_strides(tensor):
+            return footprint(address, shape, strides, itemsize, tensor.dtype)
+        return address, address + tensor.size * itemsize, shape, None, tensor.dtype
+
+    def memory(self, tensor: Any) -> Array | None:
+        return _view(tensor) if _on_host(tensor) else None
+
+    def wrote(self, tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            if tensor._is_initialized():
+                tensor._bump_inplace_version()
+
+    def node(self, cls: type) -> Node | None:
+        return layers.node(cls)
+
+    def own_name(self, tensor: Any) -> str | None:
+        return tensor.name if isinstance(tensor, EagerParamBase) else None
+
+    def run_own_initializer(self, tensor: Any) -> bool:
+        if not getattr(tensor, "_init_func", None):
+            return False
+        tensor.initialize()
+        return True
+
+    def build_lazily(self, build: Callable[[], Any]) -> Any:
+        if lazy_init_helper().state:  # LazyGuard does not nest
+            return build()
+        with paddle.LazyGuard():
+            return build()
+
+
+def _on_host(tensor: Any) -> bool:
+    return not tensor._is_initialized() or bool(tensor.place.is_cpu_place())
+
+
+def _place(device: Any) -> Any:
+    """None for the CPU."""
+    try:
+        place = (
+            paddle.framework._current_expected_place() if device is None else paddle.framework._get_paddle_place(device)
+        )
+    except (ValueError, TypeError, AttributeError) as error:
+        raise OptionError(f"Paddle cannot use the device {device!r}: {error}") from None
+    return None if isinstance(place, paddle.CPUPlace) or place.is_cpu_place() else place

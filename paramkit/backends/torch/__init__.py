@@ -1,0 +1,5 @@
+"""PyTorch."""
+
+from paramkit.backends.torch.backend import TorchBackend
+
+__all__ = ["TorchBackend"]

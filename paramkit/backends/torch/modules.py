@@ -1,0 +1,85 @@
+"""Walking torch modules."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from paramkit.backends.node import Children, Node, Stateful, hook_guard, set_attributes
+from paramkit.backends.torch import layers, optimizers
+
+_guard = hook_guard(lambda module: module._forward_pre_hooks)
+
+
+def node(cls: type) -> Node | Stateful | None:
+    if issubclass(cls, torch.optim.Optimizer):
+        return optimizers.OPTIMIZER
+    if not issubclass(cls, nn.Module):
+        return None
+    if any(base.__name__ == "ActivationWrapper" for base in cls.__mro__):
+        return _CHECKPOINT_WRAPPER
+    has_extra_state = getattr(cls, "get_extra_state") is not nn.Module.get_extra_state  # noqa: B009
+    return Node(
+        _children_and_extra_state if has_extra_state else _children,
+        set_attributes,
+        convention="torch",
+        layer=layers.finder(cls),
+        computed=_computed,
+        guard=None if issubclass(cls, torch.jit.ScriptModule) else _guard,
+    )
+
+
+def _children(module: Any) -> dict[Any, Any]:
+    children = dict(module._parameters.items())
+    if module._buffers:
+        hidden = module._non_persistent_buffers_set
+        children.update({name: buffer for name, buffer in module._buffers.items() if name not in hidden})
+    if module._modules:
+        children.update(module._modules.items())
+    return children
+
+
+def _children_and_extra_state(module: Any) -> Children:
+    return _children(module) | {"_extra_state": _ExtraState(module)}
+
+
+class _ExtraState:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def state_dict(self) -> Any:
+        return self._module.get_extra_state()
+
+    def load_state_dict(self, state: Any) -> None:
+        self._module.set_extra_state(state)
+
+
+def _computed(module: Any) -> Children:
+    """Buffers that state dicts leave out, and tensors kept as plain attributes."""
+    found = {name: module._buffers.get(name) for name in module._non_persistent_buffers_set}
+    # The old weight_norm and spectral_norm keep a plain attribute that a hook recomputes.
+    if torch.Tensor in map(type, vars(module).values()) and not any(
+        map(_recomputes, module._forward_pre_hooks.values())
+    ):
+        found.update({name: value for name, value in vars(module).items() if type(value) is torch.Tensor})
+    return found
+
+
+def _recomputes(hook: Any) -> bool:
+    return type(hook).__module__.startswith("torch.nn.utils.")
+
+
+def _inner(wrapper: Any) -> tuple[Any, Any]:
+    module = wrapper._checkpoint_wrapped_module
+    return node(type(module)), module
+
+
+# Activation checkpointing hides its wrapper from state dicts, so it is hidden from names too.
+_CHECKPOINT_WRAPPER = Node(
+    lambda wrapper: (inner := _inner(wrapper))[0].children(inner[1]),
+    lambda wrapper, changes: (set_attributes(_inner(wrapper)[1], changes), wrapper)[1],
+    convention="torch",
+    layer=lambda wrapper: (inner := _inner(wrapper))[0].layer and inner[0].layer(inner[1]),
+    computed=lambda wrapper: _computed(_inner(wrapper)[1]),
+    guard=_guard,
+)

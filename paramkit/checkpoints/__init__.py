@@ -1,0 +1,1 @@
+"""Checkpoints: anything that weights can be read from, and saving them."""

@@ -1,0 +1,55 @@
+"""Saving in the background. Saves finish in the order they were asked for, and the process waits for them."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+
+from paramkit.sources.array import ArraySource
+from paramkit.sources.base import Source
+from paramkit.sources.engine import copy
+from paramkit.sources.memory import allocate_many
+
+_queueing = threading.Lock()
+_writers: list[threading.Thread] = []
+
+
+def wait_for_earlier(keep: int = 0) -> None:
+    """Wait until at most `keep` saves are unfinished."""
+    with _queueing:
+        _writers[:] = [writer for writer in _writers if writer.is_alive()]
+        earlier = _writers[: max(0, len(_writers) - keep)]
+    for writer in earlier:
+        if writer is not threading.current_thread():  # a callback on the future may save again
+            writer.join()
+
+
+def snapshot(sources: Mapping[str, Source]) -> dict[str, Source]:
+    """Copies that later changes to the tensors cannot reach."""
+    wait_for_earlier(keep=1)  # or a slow disk would let snapshots fill the memory
+    arrays = allocate_many([(source.shape, source.dtype) for source in sources.values()])
+    copy(list(zip(sources.values(), arrays, strict=True)))
+    return dict(zip(sources, map(ArraySource, arrays), strict=True))
+
+
+def start(write: Callable[[], None], path: str) -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    pending = [write]  # emptied when it starts, so the snapshot is freed as soon as it is written
+
+    def run(previous: list[threading.Thread]) -> None:
+        for writer in previous:
+            writer.join()
+        try:
+            pending.pop()()
+        except BaseException as error:
+            logging.getLogger("paramkit").error("saving %s failed: %s", path, error)  # nobody may ever ask the future
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+
+    with _queueing:
+        writer = threading.Thread(target=run, args=(_writers[-1:],), name="paramkit-save", daemon=False)
+        writer.start()
+        _writers.append(writer)
+    return future

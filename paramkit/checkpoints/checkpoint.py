@@ -1,0 +1,196 @@
+"""Named Sources, from a file or from a live tree."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+from paramkit.checkpoints import hub
+from paramkit.errors import MissingEntryError, ParamkitError, UnsupportedError
+from paramkit.formats import detect
+from paramkit.formats.contents import Contents
+from paramkit.formats.native.notes import NotedContents, Notes
+from paramkit.params.given import filled_source
+from paramkit.sources import integrity
+from paramkit.sources.base import Source
+from paramkit.trees.slot import Slot
+from paramkit.trees.walk import Walk
+from paramkit.values.dtypes import dtype_named
+from paramkit.values.names import listed, printable
+from paramkit.values.regions import Region
+
+
+class Checkpoint(Mapping[str, Source]):
+    """A mapping from dotted names to Sources. No tensor data is read until one of them is."""
+
+    def __init__(self, contents: Contents, label: str) -> None:
+        self.label = label
+        self.format, self.convention, self.metadata = contents.format, contents.convention, contents.metadata
+        self.tree = contents.tree  # the stored structure, with Sources for tensors
+        self.files, self._deep_check = contents.files, contents.deep_check
+        self._notes = contents.notes if isinstance(contents, NotedContents) else Notes()
+        self.sources: dict[str, Source]
+        self.constants: dict[str, Any] = {}  # the leaves that are no tensors, such as a step count
+        tree = self.tree
+        is_flat = type(tree) is dict and set(map(type, tree)) <= {str}
+        if is_flat and all(issubclass(cls, Source) for cls in set(map(type, tree.values()))):
+            self.sources = tree
+        else:
+            self.sources = {slot.name: slot.tensor for slot in self.walk.sources}
+            self.constants = {slot.name: slot.tensor for slot in self.walk.constants}
+
+    @cached_property
+    def walk(self) -> Walk:
+        return Walk(self.tree, anything=True)
+
+    @property
+    def notes(self) -> Notes:
+        return self._notes
+
+    @cached_property
+    def ties(self) -> list[list[str]]:
+        """The groups of names that share one tensor."""
+        groups: dict[Hashable, list[str]] = {}
+        for name in self.sources:
+            groups.setdefault(self.tie_key(name), []).append(name)
+        return [names for names in groups.values() if len(names) > 1]
+
+    def tie_key(self, name: str) -> Hashable:
+        source = self.sources[name]
+        return source.identity() if 0 not in source.shape else id(source)
+
+    def verify(self) -> None:
+        """Check every checksum that the format carries, and raise FormatError on a mismatch."""
+        integrity.verify(self.sources.values())
+        if self._deep_check:
+            self._deep_check()
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Source:
+        if name not in self.sources:
+            raise MissingEntryError(f"{self.label} has no entry {name!r}; it has {listed(self.sources) or 'none'}")
+        return self.sources[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.sources
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.label}: {self.format}, {len(self)} tensors>"
+
+
+class LiveCheckpoint(Checkpoint):
+    """A model, or a tree of models, arrays and Sources. Its Sources are views of the tensors' memory."""
+
+    def __init__(self, tree: Any) -> None:
+        self.walk = walk = Walk(tree)
+        self._slots = {slot.name: slot for slot in walk.tensors}
+        tensors = {slot.name: _source_of(slot) for slot in walk.tensors}
+        constants = {slot.name: slot.tensor for slot in walk.constants}
+        found = tensors | {slot.name: slot.tensor for slot in walk.sources}
+        self.sources = {slot.name: found[slot.name] for slot in walk.leaves if slot.name not in constants}
+        self.constants = constants
+        conventions = {source.convention for source in self.sources.values()}
+        self.convention = conventions.pop() if len(conventions) == 1 else None
+        self.label, self.format, self.metadata = f"the {type(tree).__name__}", "live", {}
+        self.files, self._deep_check = [], None
+
+    @cached_property
+    def tree(self) -> Any:
+        return self.walk.skeleton(lambda slot: self.sources.get(slot.name, slot.tensor))
+
+    @cached_property
+    def notes(self) -> Notes:
+        notes = Notes(members=members(self.walk))
+        for name, slot in self._slots.items():
+            if (attrs := slot.attrs()) is not None:
+                notes.attrs[name] = attrs
+            if placed := slot.backend.layout(slot.tensor):
+                notes.layouts[name] = placed[0]
+            if tag := slot.backend.tag(slot.tensor):
+                notes.tags[name] = tag
+            if slot.role and (settings := slot.settings()):
+                notes.settings[name] = dict(settings)
+        return notes
+
+    def tie_key(self, name: str) -> Hashable:
+        return self._slots[name].identity() if name in self._slots else super().tie_key(name)
+
+
+class _Unreadable(Source):
+    """A tensor that has no values to give. That matters only if something wants them."""
+
+    __slots__ = ("_error",)
+
+    def __init__(self, slot: Slot, error: ParamkitError) -> None:
+        try:
+            shape, dtype, _ = slot.describe()
+        except ParamkitError:
+            shape, dtype = None, dtype_named("float32")
+        super().__init__(tuple([size or 1 for size in shape or ()]), dtype, slot.convention)
+        self.role, self._error = slot.role, error
+
+    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
+        raise self._error
+
+    def read(self, region: Region, out: Any) -> NoReturn:
+        raise self._error
+
+
+def _source_of(slot: Slot) -> Source:
+    try:
+        return filled_source(slot)
+    except ParamkitError as error:
+        return _Unreadable(slot, error)
+
+
+def members(walk: Walk) -> dict[str, list[str]]:
+    """For each optimiser whose parameters are all in the tree, their names in its order."""
+    if not walk.states:
+        return {}
+    names = {id(slot.tensor): slot.name for slot in sorted(walk.tensors, key=lambda slot: slot.name, reverse=True)}
+    found = {
+        state.name: [names.get(id(member), "") for member in state.rule.members(state.owner)]
+        for state in walk.states
+        if state.rule.members
+    }
+    return {name: listing for name, listing in found.items() if all(listing)}
+
+
+def open(path: str | os.PathLike[str], *, verify: bool = True) -> Checkpoint:
+    """Open a file or folder of any format that paramkit reads, or "hf://owner/name". Only headers are read.
+
+    `verify=False` skips checksums, to salvage a damaged file.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise UnsupportedError(f"expected a path, found a {type(path).__qualname__}; for a model, use pk.parameters")
+    local = hub.download(path) if isinstance(path, str) and path.startswith(hub.SCHEME) else os.path.expanduser(path)
+    contents = detect.read(local)
+    if not verify:
+        for file in contents.files:
+            file.checksums = None
+    elif isinstance(contents, NotedContents) and contents.damage:
+        raise contents.damage
+    return Checkpoint(contents, printable(os.fspath(path)))
+
+
+def as_checkpoint(source: Any, *, verify: bool = True) -> Checkpoint:
+    if isinstance(source, Checkpoint):
+        return source
+    return open(source, verify=verify) if isinstance(source, str | os.PathLike) else LiveCheckpoint(source)

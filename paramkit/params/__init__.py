@@ -1,0 +1,1 @@
+"""Parameters, and the rules for writing to them."""

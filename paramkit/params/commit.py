@@ -1,0 +1,127 @@
+"""Carrying out writes that have passed every check."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from paramkit.backends.protocol import Backend, Draft
+from paramkit.errors import ParamkitError, PartialLoadError
+from paramkit.params.overlap import copy_endangered_sources
+from paramkit.params.write import Write
+from paramkit.sources.base import Source
+from paramkit.sources.composite import cast
+from paramkit.sources.engine import Copy, Meter, Progress, copy
+from paramkit.trees.slot import Slot, rebind
+from paramkit.values.names import listed
+
+_BATCH_BYTES = 32 << 20  # how much is staged, beside the tensors that it will replace
+
+
+def commit(writes: Sequence[Write], device: Any = None, progress: Progress | None = None) -> None:
+    """If copying fails or is interrupted, the error names what may have changed."""
+    copy_endangered_sources(writes)
+    meter = Meter(progress, sum(_local_bytes(write) for write in writes)) if progress else None
+    changed: list[Write] = []
+    try:
+        _write_drafts(_write_in_place(writes, meter, changed), device, meter, changed)
+    except BaseException as error:
+        names = [slot.name for write in changed for slot in write.slots]
+        outcome = f"These may have changed: {listed(names, len(names))}." if names else "Nothing was changed."
+        if names and isinstance(error, OSError | ParamkitError):
+            raise PartialLoadError(f"copying stopped midway: {error}. {outcome}", names) from error
+        error.add_note(outcome)
+        raise
+
+
+def _local_bytes(write: Write) -> int:
+    return sum(part.size for part in write.local_parts()) * write.dtype.itemsize
+
+
+def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[Write]) -> list[Write]:
+    """Returns the writes whose tensors offer no memory."""
+    jobs: list[Copy] = []
+    direct, others = [], []
+    for write in writes:
+        slot, source = write.slots[0], write.source
+        memory = None if write.renewing else slot.backend.memory(slot.tensor)
+        if memory is None:
+            others.append(write)
+        else:
+            jobs.append(
+                (
+                    source if source.dtype == write.dtype else cast(source, write.dtype, slot.backend.cast),
+                    memory,
+                )
+            )
+            direct.append(write)
+    started: set[int] = set()
+    try:
+        copy(jobs, meter, started)
+    finally:
+        changed += [direct[index] for index in sorted(started)]
+        tensors: dict[Backend, list[Any]] = {}
+        for write in changed:
+            for slot in write.slots:
+                tensors.setdefault(slot.backend, []).append(slot.tensor)
+        for backend, written in tensors.items():
+            backend.wrote(written)
+    return others
+
+
+def _write_drafts(writes: list[Write], device: Any, meter: Meter | None, changed: list[Write]) -> None:
+    for batch in _batches([write.source.size * write.dtype.itemsize for write in writes]):
+        _write_batch(writes[batch], device, meter, changed)
+
+
+def _write_batch(writes: list[Write], device: Any, meter: Meter | None, changed: list[Write]) -> None:
+    drafts = []
+    for write in writes:
+        backend, tensor = write.slots[0].backend, write.slots[0].tensor
+        draft = backend.draft(tensor, write.source.shape, write.dtype, device)
+        drafts.append((cast(write.source, write.dtype, backend.cast), draft))
+    changed += writes  # a draft may write straight to a device
+    _fill(drafts, meter)
+    successors: list[tuple[Slot, Any]] = []
+    try:
+        for write, (_, draft) in zip(writes, drafts, strict=True):
+            first = write.slots[0]
+            result = draft.finish()
+            if write.renewing:
+                first.backend.defer(result, None)
+            if result is not first.tensor:
+                successors += [(slot, result) for slot in write.slots]
+    finally:
+        rebind(successors)
+
+
+def create(sources: Sequence[Source], allocate: Callable[[Source], Draft], progress: Progress | None) -> list[Any]:
+    """A new tensor for each Source."""
+    sizes = [source.nbytes for source in sources]
+    meter = Meter(progress, sum(sizes)) if progress else None
+    tensors = []
+    for batch in _batches(sizes):
+        drafts = [(source, allocate(source)) for source in sources[batch]]
+        _fill(drafts, meter)
+        tensors += [draft.finish() for _, draft in drafts]
+    return tensors
+
+
+def _fill(drafts: Iterable[tuple[Source, Draft]], meter: Meter | None) -> None:
+    copy(
+        [
+            (source if region is None else source[region], out)
+            for source, draft in drafts
+            for region, out in draft.pieces
+        ],
+        meter,
+    )
+
+
+def _batches(sizes: Sequence[int]) -> Iterator[slice]:
+    start = staged = 0
+    for index, size in enumerate(sizes):
+        if staged and staged + size > _BATCH_BYTES:
+            yield slice(start, index)
+            start, staged = index, 0
+        staged += size
+    if start < len(sizes):
+        yield slice(start, None)

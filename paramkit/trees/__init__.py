@@ -1,0 +1,1 @@
+"""Nested trees: the only code that walks them."""

@@ -1,0 +1,186 @@
+"""Taking the tensors out of nested data, and putting others back."""
+
+import operator
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from paramkit.backends import registry
+from paramkit.backends.node import Node, Stateful
+from paramkit.errors import ShapeError, TreeError, UnsupportedError
+from paramkit.sources.scans import same_values
+from paramkit.trees.flatten import KEEP, flatten, get, refill, wrapping_of
+from paramkit.trees.kinds import Leaf, kind_of
+from paramkit.values.names import KeyPath, distinct_names, dotted, printable
+
+
+class TensorTree:
+    """A view of the tensors in `data`, depth first in insertion order.
+
+    With `backend`, only that framework's tensors count and any others are constants. Mutable containers are
+    changed in place and immutable ones are rebuilt, so read the result from `.data`.
+    """
+
+    def __init__(self, data: Any, backend: str | None = None) -> None:
+        self._data = data
+        self._backend = None if backend is None else registry.get(backend)
+        self._cleared_shapes: list[Any] | None = None
+        self._record()
+
+    @property
+    def data(self) -> Any:
+        return self._data
+
+    def _record(self) -> list[Any]:
+        """Look at the data again, since its owner may have changed it. Returns the tensors."""
+        if self._cleared_shapes is not None:
+            return []
+        containers: list[Any] = []
+        leaves, self._structure = flatten(self._data, into_models=True, containers=containers)
+        self._has_shared_containers = len(set(map(id, containers))) < len(containers)
+        self._places = self._tensor_places(self._data, leaves, self._structure)
+        self._constants = leaves.copy()
+        for place in self._places:
+            self._constants[place] = KEEP
+        return [leaves[place] for place in self._places]
+
+    def _tensor_places(self, data: Any, leaves: list[Any], structure: Any) -> list[int]:
+        kinds = {cls: kind_of(cls) for cls in set(map(type, leaves))}
+        if strange := {cls for cls, kind in kinds.items() if kind is Leaf.UNSUPPORTED or isinstance(kind, Stateful)}:
+            for leaf, path in zip(leaves, structure.paths(), strict=True):
+                if type(leaf) in strange and not _is_in_model(data, path):
+                    raise UnsupportedError(
+                        f"{_shown(path)} is a {type(leaf).__qualname__}, which is no tensor, container or plain value; "
+                        "describe its class with pk.register_node"
+                    )
+        wanted = {
+            cls
+            for cls, kind in kinds.items()
+            if kind is self._backend
+            or (not self._backend and (kind in (Leaf.HOLDER, Leaf.SOURCE) or not isinstance(kind, Leaf | tuple)))
+        }
+        return [place for place, leaf in enumerate(leaves) if type(leaf) in wanted]
+
+    def tensors(self) -> list[Any]:
+        """The tensors themselves, repeats included. After `clear` there are none."""
+        return self._record()
+
+    def paths(self) -> list[str]:
+        """The dotted name of each place for a tensor."""
+        self._record()
+        paths = self._structure.paths()
+        return distinct_names([paths[place] for place in self._places])
+
+    def replace(self, tensors: Iterable[Any]) -> Any:
+        """Put `tensors` where `tensors()` found its own, and return the data."""
+        tensors, old = list(tensors), self._record()
+        if len(tensors) != len(self._places):
+            raise TreeError(f"expected {len(self._places)} tensors, found {len(tensors)}")
+        return self._put(tensors, old)
+
+    def update(self, data: Any, strict: bool = True, check: bool = True) -> Any:
+        """Take the tensors of `data`, which has the same structure, and return this tree's own data.
+
+        Shapes must agree. A constant that differs is an error, or if not `strict` a warning, and is never copied.
+        `check=False` compares only the structure.
+        """
+        old = self._record()
+        leaves, structure = flatten(data, into_models=True)
+        changes: list[str] = []
+        if structure != self._structure:
+            changes = list(_differences(self._structure, structure, ()))
+            by_path = dict(zip(structure.paths(), leaves, strict=True))
+            leaves = [by_path[path] for path in self._structure.paths()]
+        tensors = [leaves[place] for place in self._places]
+        if check:
+            self._check_tensors(data, leaves, self._cleared_shapes or list(map(_shape, old)))
+            if changes := changes + list(self._changed_constants(leaves)):
+                if strict:
+                    raise TreeError("; ".join(changes) + "; strict=False keeps the recorded constants")
+                warnings.warn("; ".join(changes) + "; the recorded constants are kept", stacklevel=2)
+        return self._put(tensors, old)
+
+    def _check_tensors(self, data: Any, leaves: list[Any], shapes: list[Any]) -> None:
+        for place in sorted(set(self._tensor_places(data, leaves, self._structure)) ^ set(self._places)):
+            was, now = ("a tensor", "a constant") if self._constants[place] is KEEP else ("a constant", "a tensor")
+            raise TreeError(f"{self._name(place)} was {was}, and is now {now}: {type(leaves[place]).__qualname__}")
+        for place, shape in zip(self._places, shapes, strict=True):
+            if _shape(leaves[place]) != shape:
+                raise ShapeError(f"{self._name(place)}: expected shape {shape}, found {_shape(leaves[place])}")
+
+    def _changed_constants(self, leaves: list[Any]) -> Iterator[str]:
+        for place, (old, new) in enumerate(zip(self._constants, leaves, strict=True)):
+            if old is not KEEP and old is not new and not _equal(old, new):
+                yield f"the constant {self._name(place)} changed from {old!r:.60} to {new!r:.60}"
+
+    def clear(self) -> Any:
+        """Put None in every tensor's place, and return the data. `replace` or `update` fills it again."""
+        if self._cleared_shapes is None:
+            old = self._record()
+            self._put([None] * len(old), old)
+            self._cleared_shapes = list(map(_shape, old))
+        return self._data
+
+    def _put(self, tensors: list[Any], old: list[Any]) -> Any:
+        self._data = self._refilled(tensors)
+        if self._has_shared_containers:
+            leaves, _ = flatten(self._data, into_models=True)
+            if not all(map(operator.is_, tensors, [leaves[place] for place in self._places])):
+                self._data = self._refilled(old or [None] * len(tensors))
+                raise TreeError("one container is in the tree twice, and cannot take two different tensors; copy it")
+        self._cleared_shapes = None
+        return self._data
+
+    def _refilled(self, tensors: list[Any]) -> Any:
+        leaves = [KEEP] * len(self._constants)
+        for place, tensor in zip(self._places, tensors, strict=True):
+            leaves[place] = tensor
+        return refill(self._data, self._structure, leaves)
+
+    def _name(self, place: int) -> str:
+        return _shown(self._structure.paths()[place])
+
+
+def _shown(path: KeyPath) -> str:
+    return printable(dotted(path)) if path else "the root"
+
+
+def _differences(old: Any, new: Any, path: KeyPath) -> Iterator[str]:
+    """Raises if the structures differ in more than key order. Yields the wrappers whose own data changed."""
+    if old.type is not new.type:
+        was, now = (f"a {s.type.__qualname__}" if s.type else "a leaf" for s in (old, new))
+        raise TreeError(f"{_shown(path)} was {was}, and is now {now}")
+    before, after = (dict(zip(s.entries(), s.children(), strict=True)) for s in (old, new))
+    if before.keys() != after.keys():
+        lost, gained = ([key for key in a if key not in b] for a, b in ((before, after), (after, before)))
+        raise TreeError(f"{_shown(path)} has other children: it lost {lost} and gained {gained}")
+    if old.type and wrapping_of(old) != wrapping_of(new):
+        yield f"the data of the wrapper at {_shown(path)} changed"
+    for key, child in before.items():
+        if child != after[key]:
+            yield from _differences(child, after[key], (*path, key))
+
+
+def _is_in_model(data: Any, path: KeyPath) -> bool:
+    """A model's functions and settings are constants, whatever their type."""
+    kinds = (kind_of(type(get(data, path[:depth]))) for depth in range(len(path)))
+    return any(isinstance(kind, Node) and kind.convention for kind in kinds)
+
+
+def _shape(tensor: Any) -> Any:
+    shape = getattr(tensor, "shape", None)
+    return shape if shape is None else tuple(shape)
+
+
+def _equal(old: Any, new: Any) -> bool:
+    if type(old) is not type(new):
+        return False
+    backend = kind_of(type(old))
+    if isinstance(backend, Leaf | tuple):
+        return bool(old == new or (old != old and new != new))
+    if isinstance(old, np.ndarray):
+        return old.dtype == new.dtype and np.array_equal(old, new, equal_nan=old.dtype.kind in "fc")
+    a, b = backend.source(old), backend.source(new)
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and same_values(a, b)

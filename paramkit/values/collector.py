@@ -1,0 +1,17 @@
+"""Keeping Python's cycle collector out of loops that make many small objects."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A few thousand new objects start a full collection, which with a framework imported outlasts a whole load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
