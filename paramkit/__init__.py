@@ -48,3 +48,13 @@ __all__ = [
     "save",
     "wrap",
 ]
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    if name in ("layouts", "porting", "training"):
+        return importlib.import_module(f"paramkit.{name}")
+    if module := {"shard": "params.shard", "diff": "plans.diff"}.get(name):
+        return getattr(importlib.import_module(f"paramkit.{module}"), name)
+    raise AttributeError(f"module 'paramkit' has no attribute {name!r}")

@@ -184,7 +184,10 @@ def test_initial_values_are_the_same_in_every_framework(framework):
     canonical = {name: lazy_numpy(name, w.shape, rules) for name, w in weights().items() if w.ndim}
     assert_computes(framework, model, canonical)
     assert snapshot(model) == snapshot(pk.load(canonical, into=framework.ready(net(framework)))) | counters(model)
-    assert hashlib.sha256(b"".join(canonical[name].tobytes() for name in sorted(canonical))).hexdigest()[:16] == "GOLD"
+    assert (
+        hashlib.sha256(b"".join(canonical[name].tobytes() for name in sorted(canonical))).hexdigest()[:16]
+        == "589e5a452219a754"
+    )
 
 
 def lazy_numpy(name, shape, rules):

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from paramkit.backends.jax import lazy, nodes, placement
+from paramkit.backends.jax.attributes import JaxAttributes
 from paramkit.backends.jax.variables import imported_nnx, is_key, is_variable, value_of
 from paramkit.backends.node import Node
 from paramkit.backends.protocol import PENDING, Backend, Declaration, Draft, Spec
@@ -24,7 +25,7 @@ class _Deferred(jax.ShapeDtypeStruct):  # type: ignore[misc]
     """Unlike its base, it has room for a pending initialiser."""
 
 
-class JaxBackend(Backend):
+class JaxBackend(JaxAttributes, Backend):
     name = "jax"
 
     def owns(self, cls: type) -> bool:
@@ -107,9 +108,6 @@ class JaxBackend(Backend):
         if not tag.startswith(_KEY_TAG):
             return tensor
         return jax.random.wrap_key_data(tensor, impl=tag.removeprefix(_KEY_TAG))
-
-    def attrs(self, tensor: Any) -> None:
-        return None
 
     def pending(self, tensor: Any) -> Declaration | None:
         return getattr(value_of(tensor), PENDING, None)

@@ -12,6 +12,7 @@ import numpy as np
 from mindspore.common.api import _pynative_executor
 
 from paramkit.backends.mindspore import cells, lazy
+from paramkit.backends.mindspore.attributes import MindSporeAttributes
 from paramkit.backends.node import Node
 from paramkit.backends.protocol import Backend, Draft, Spec, footprint
 from paramkit.errors import OptionError
@@ -39,7 +40,7 @@ def _view(tensor: Any) -> Array:
     return view_at(tensor.data_ptr(), tensor.shape, _numpy_dtype(tensor.dtype), tensor, _byte_strides(tensor))
 
 
-class MindSporeBackend(Backend):
+class MindSporeBackend(MindSporeAttributes, Backend):
     name = "mindspore"
 
     def owns(self, cls: type) -> bool:

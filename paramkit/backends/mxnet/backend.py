@@ -8,6 +8,7 @@ import mxnet as mx
 from mxnet.gluon import Constant, Parameter
 
 from paramkit.backends.mxnet import blocks, host
+from paramkit.backends.mxnet.attributes import MXNetAttributes
 from paramkit.backends.node import Node
 from paramkit.backends.patching import intercepted
 from paramkit.backends.protocol import Backend, Declaration, Draft, Spec
@@ -19,7 +20,7 @@ from paramkit.values.dtypes import Array, DType, name_of
 from paramkit.values.regions import PartialShape, Shape
 
 
-class MXNetBackend(Backend):
+class MXNetBackend(MXNetAttributes, Backend):
     name = "mxnet"
 
     def owns(self, cls: type) -> bool:

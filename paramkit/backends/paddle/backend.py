@@ -10,6 +10,7 @@ from paddle.nn.initializer.lazy_init import lazy_init_helper
 
 from paramkit.backends.node import Node
 from paramkit.backends.paddle import layers
+from paramkit.backends.paddle.attributes import PaddleAttributes
 from paramkit.backends.protocol import PENDING, Backend, Draft, Spec, footprint
 from paramkit.errors import OptionError, UnsupportedError
 from paramkit.sources.array import ArraySource
@@ -39,7 +40,7 @@ def _view(tensor: Any) -> Array:
     return view_at(address, shape, _numpy_dtype(tensor.dtype), tensor, _byte_strides(tensor) if address else None)
 
 
-class PaddleBackend(Backend):
+class PaddleBackend(PaddleAttributes, Backend):
     name = "paddle"
 
     def owns(self, cls: type) -> bool:

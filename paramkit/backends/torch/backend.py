@@ -10,6 +10,7 @@ from torch.nn.parameter import UninitializedTensorMixin
 from paramkit.backends.node import Node, Stateful
 from paramkit.backends.protocol import Backend, Draft, Spec, footprint
 from paramkit.backends.torch import host, lazy, modules
+from paramkit.backends.torch.attributes import TorchAttributes
 from paramkit.errors import OptionError, UnsupportedError
 from paramkit.sources.array import ArraySource, FetchedSource
 from paramkit.sources.base import Source
@@ -20,7 +21,7 @@ from paramkit.values.regions import PartialShape, Shape
 _PLAIN = (Parameter, torch.Tensor)
 
 
-class TorchBackend(Backend):
+class TorchBackend(TorchAttributes, Backend):
     name = "torch"
 
     def owns(self, cls: type) -> bool:
