@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from paramkit.sources.file import File
+from paramkit.values.names import printable
 from paramkit.values.regions import MAX_AXES
 
 MAX_HEADER_BYTES = 100_000_000  # as in the safetensors library
 MAX_ENTRIES = 1_000_000
 MAX_NESTING = 100
+MAX_NAME_BYTES = 250_000_000  # of all dotted names together, which repeat their prefixes
+MAX_UNSTORED_BYTES = 1 << 36  # of one sparse or broadcast tensor, whose size the file's own does not bound
 
 
 @dataclass
@@ -29,6 +32,35 @@ class Contents:
     metadata: dict[str, str] = field(default_factory=dict)
     # Checks a checksum that is too slow for every load, and raises FormatError on a mismatch.
     deep_check: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """Stands for an object that paramkit does not build. `kind` is the name that the file gives it."""
+
+    kind: str
+
+    def __repr__(self) -> str:
+        return f"<placeholder for {printable(self.kind)}>"
+
+
+class Budget:
+    """Keeps a tree within the limits while it is being built."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._entries = self._name_bytes = 0
+
+    def spend(self, entries: int, depth: int = 0, name_bytes: int = 0) -> None:
+        """Call this for each container, before its entries are built. The outermost has depth 1."""
+        self._entries += entries
+        self._name_bytes += name_bytes
+        if depth > MAX_NESTING:
+            raise self._file.damaged(f"it contains itself, or its nesting is past the limit of {MAX_NESTING}")
+        if self._entries > MAX_ENTRIES:
+            raise self._file.damaged(f"it holds more entries than the limit of {MAX_ENTRIES}")
+        if self._name_bytes > MAX_NAME_BYTES:
+            raise self._file.damaged(f"its names are longer in all than the limit of {MAX_NAME_BYTES} bytes")
 
 
 def shape_problem(shape: Sequence[int]) -> str | None:

@@ -1,0 +1,218 @@
+"""Tensors in bytes that can only be decoded front to back, such as a compressed member of a zip."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from paramkit.errors import storage_error
+from paramkit.formats.binary.spans import Span
+from paramkit.sources.array import order_of
+from paramkit.sources.base import Source
+from paramkit.sources.file import File
+from paramkit.sources.memory import copy_array, extent_of
+from paramkit.sources.stored import FileSource
+from paramkit.values.dtypes import Array, DType, dtype_named
+from paramkit.values.regions import Region, Shape, dense_strides, whole
+
+Decoder: TypeAlias = Callable[[Iterator[bytes]], Iterator[bytes]]
+
+_FIRST_BLOCK = 1 << 14  # reading only a header should decode little
+_BLOCK = 1 << 20
+_STAGED = 4 << 20
+_KEPT = 20 << 20  # behind the decoder, for threads that arrive out of turn
+_OPEN_PASSES = 4
+
+
+def inflate(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    decoder = zlib.decompressobj(-zlib.MAX_WBITS)
+    for block in blocks:
+        most = max(len(block), _FIRST_BLOCK)
+        while not decoder.eof and (decoded := decoder.decompress(block, most)):
+            yield decoded
+            block, most = decoder.unconsumed_tail, _BLOCK
+
+
+def utf8_to_latin1(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Before protocol 3, pickle writes bytes as text."""
+    return (text.encode("latin1") for text in codecs.iterdecode(blocks, "utf-8"))
+
+
+def blocks_of(span: Span) -> Iterator[bytes]:
+    offset, size = 0, _FIRST_BLOCK
+    while size := min(size, span.size - offset):
+        yield span.read(offset, size)
+        offset, size = offset + size, _BLOCK
+
+
+def check_crc(span: Span, expected: int, what: str) -> None:
+    crc = 0
+    for block in blocks_of(span):
+        crc = zlib.crc32(block, crc)
+    if crc != expected:
+        raise span.file.damaged(f"damaged: {what} does not match its CRC checksum; copy or download it again")
+
+
+class _Pass:
+    """One run of a decoder, with the blocks that it gave last."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self.blocks = blocks
+        self.kept: deque[bytes] = deque()
+        self.start = self.stop = 0
+
+    def advance(self, needed_from: int) -> int:
+        block = next(self.blocks)
+        self.kept.append(block)
+        self.stop += len(block)
+        while self.stop - self.start > _KEPT and self.start + len(self.kept[0]) <= needed_from:
+            self.start += len(self.kept.popleft())
+        return len(block)
+
+
+class Passes:
+    """The unfinished passes over one file. Only the latest few are kept, which bounds memory."""
+
+    def __init__(self) -> None:
+        self._passes: dict[object, _Pass] = {}
+        self._lock = threading.Lock()
+
+    def take(self, key: object) -> _Pass | None:
+        with self._lock:
+            return self._passes.pop(key, None)
+
+    def keep(self, key: object, unfinished: _Pass) -> None:
+        with self._lock:
+            self._passes[key] = unfinished
+            if len(self._passes) > _OPEN_PASSES:
+                del self._passes[next(iter(self._passes))]
+
+
+class Decoded:
+    """The `size` bytes that `decoder` makes of `encoded`, readable by offset from several threads.
+
+    Reading backwards means decoding from the start again. Once that has wasted two whole passes, as reading
+    a large matrix column by column would, the bytes are decoded into a temporary file and read from there.
+    """
+
+    def __init__(
+        self, encoded: Span, decoder: Decoder, size: int, what: str, passes: Passes, crc: int | None = None
+    ) -> None:
+        self.encoded, self.size = encoded, size
+        self._decoder, self._what, self._passes, self._crc = decoder, what, passes, crc
+        self._lock = threading.Lock()
+        self._wasted = 0
+        self.spilled: File | None = None
+
+    def span(self) -> Span:
+        return Span(self.encoded.file, self, 0, self.size)
+
+    def tensor(self, offset: int, shape: Shape, dtype: DType, convention: str | None, strides: Shape | None) -> Source:
+        return DecodedSource(self, offset, shape, dtype, convention, strides)
+
+    def read(self, offset: int, size: int, used: int | None = None) -> bytes | bytearray:
+        """`used` is how many of these bytes the caller wants, if it skips some."""
+        with self._lock:
+            if not (spilled := self._spill_if_wasteful()):
+                self._wasted -= size if used is None else used
+                return self._decode(offset, offset + size)
+        return spilled.read(offset, size)
+
+    def _decode(self, start: int, stop: int) -> bytes:
+        current = self._passes.take(self)
+        if current is None or start < current.start:
+            current = _Pass(self._blocks())
+        while current.stop < stop:
+            self._wasted += current.advance(start)
+        self._passes.keep(self, current)
+        parts, offset = [], current.start
+        for block in current.kept:
+            if offset < stop and offset + len(block) > start:
+                parts.append(memoryview(block)[max(start - offset, 0) : stop - offset])
+            offset += len(block)
+        return b"".join(parts)
+
+    def _blocks(self) -> Iterator[bytes]:
+        """The last block is handed out only if the whole has the right size and checksum."""
+        size = crc = 0
+        blocks = self._decoder(blocks_of(self.encoded))
+        try:
+            for block in blocks:
+                size += len(block)
+                crc = zlib.crc32(block, crc)
+                if size > self.size or (size == self.size and (any(blocks) or self._crc not in (None, crc))):
+                    break
+                yield block
+        except (zlib.error, UnicodeError):
+            pass
+        raise self.encoded.file.damaged(
+            f"damaged: {self._what} does not decode to its declared size and checksum; copy or download it again"
+        )
+
+    def _spill_if_wasteful(self) -> File | None:
+        if self.spilled is None and self._wasted > 2 * max(self.size, _KEPT):
+            import tempfile
+
+            self._passes.take(self)
+            try:
+                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                    with open(path := os.path.join(folder, "decoded"), "wb") as stream:
+                        blocks = self._blocks()
+                        while stream.tell() < self.size:
+                            stream.write(next(blocks))
+                    self.spilled = File(path)
+            except OSError as error:
+                raise storage_error(tempfile.gettempdir(), error) from None
+        return self.spilled
+
+
+class DecodedSource(Source):
+    __slots__ = ("_decoded", "_offset", "_strides")
+
+    def __init__(
+        self,
+        decoded: Decoded,
+        offset: int,
+        shape: Shape,
+        dtype: DType,
+        convention: str | None,
+        strides: Shape | None,
+    ) -> None:
+        super().__init__(shape, dtype, convention)
+        self._decoded, self._offset = decoded, offset
+        self._strides = strides or dense_strides(shape, dtype.itemsize)
+
+    def read(self, region: Region, out: Array) -> None:
+        if spilled := self._decoded.spilled:
+            FileSource(spilled, self._offset, self.shape, self.dtype, None, self._strides).read(region, out)
+            return
+        corner = sum([axis.start * stride for axis, stride in zip(region, self._strides, strict=True)])
+        self._read(self._offset + corner, out)
+
+    def _read(self, offset: int, out: Array) -> None:
+        _, size = extent_of(0, out.shape, self._strides, out.itemsize)
+        if size <= _STAGED:
+            staged = self._decoded.read(offset, size, min(size, out.nbytes))
+            copy_array(out, np.ndarray(out.shape, out.dtype, staged, 0, self._strides))
+            return
+        axis = next(axis for axis in self.storage_order() if out.shape[axis] > 1)
+        first, second = np.array_split(out, 2, axis)
+        self._read(offset, first)
+        self._read(offset + first.shape[axis] * self._strides[axis], second)
+
+    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
+        encoded = self._decoded.encoded
+        return [(encoded.tensor(0, (encoded.size,), dtype_named("uint8"), None), whole((encoded.size,)))]
+
+    def storage_order(self) -> Sequence[int]:
+        return order_of(self._strides)
+
+    def identity(self) -> Hashable:
+        return self._decoded, self._offset, self.shape, self._strides, self.dtype
