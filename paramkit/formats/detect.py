@@ -7,6 +7,7 @@ from paramkit.errors import FormatError
 from paramkit.formats import safetensors
 from paramkit.formats.contents import MAX_HEADER_BYTES, Contents
 from paramkit.sources.file import File
+from paramkit.values.collector import collector_paused
 from paramkit.values.names import printable
 
 _HEAD_BYTES = 512
@@ -23,7 +24,8 @@ def read(path: str | os.PathLike[str]) -> Contents:
             raise FormatError(f"{printable(os.fspath(path))}: not a regular file; save its bytes to one first")
     file = File(path)
     try:
-        return reader_for(file)(file)
+        with collector_paused():
+            return reader_for(file)(file)
     except BaseException:
         file.close()
         raise

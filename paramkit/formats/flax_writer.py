@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 from msgspec.msgpack import Ext, encode
 
 from paramkit.formats import writing
+from paramkit.formats.contents import MAX_NESTING
 from paramkit.formats.flax_file import ARRAY, CHUNKED, COMPLEX
 from paramkit.sources import engine
 from paramkit.sources.base import Source
@@ -40,6 +41,8 @@ def _nested(tree: Any, problems: list[str]) -> dict[str, Any]:
         if not path:
             continue
         *parents, last = dotted(path).split(".")
+        if len(parents) >= MAX_NESTING:
+            problems.append(f"{shown(dotted(path))} has more parts than the limit of {MAX_NESTING}")
         branch = root
         for key in parents:
             branch = branch.setdefault(key, {}) if isinstance(branch, dict) else branch
@@ -54,7 +57,7 @@ def _nested(tree: Any, problems: list[str]) -> dict[str, Any]:
 
 def _encoded(node: Any) -> Iterator[Any]:
     if isinstance(node, dict):
-        yield bytes([0x80 + len(node)]) if len(node) < 16 else struct.pack(">BI", 0xDF, len(node))
+        yield bytes([0x80 + len(node)]) if 0 < len(node) < 16 else struct.pack(">BI", 0xDF, len(node))
         for key, child in node.items():
             yield encode(key)
             yield from _encoded(child)

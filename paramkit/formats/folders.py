@@ -13,6 +13,7 @@ from paramkit.errors import FormatError, NotFoundError, storage_error
 from paramkit.formats import detect, writing
 from paramkit.formats.binary.spans import Span
 from paramkit.formats.contents import Budget, Contents
+from paramkit.sources.base import Source
 from paramkit.sources.file import File
 from paramkit.values.names import dotted, listed, printable, shown
 
@@ -131,9 +132,15 @@ def read_index(index: File) -> Contents:
             if (reader := detect.reader_for(file)) is read_index:
                 raise file.damaged("a JSON file where a shard should be; download it again")
             shards[name] = reader(file)
-        kinds = {f"{shard.format} ({shard.convention or 'unlabelled'})" for shard in shards.values()}
-        if len(kinds) > 1:
-            raise index.damaged(f"its shards are of different kinds: {listed(sorted(kinds))}")
+        conventions = sorted({shard.convention for shard in shards.values() if shard.convention})
+        if len(conventions) > 1:
+            raise index.damaged(f"its shards have different conventions: {listed(conventions)}")
+        convention = conventions[0] if conventions else None
+        for shard in shards.values():
+            if shard.convention != convention:  # a shard that was added by hand may lack the label
+                for _, node in writing.nodes(shard.tree):
+                    if isinstance(node, Source):
+                        node.convention = convention
         tree = _merged(index, weight_map, shards)
         on_failure.pop_all()
     first = next(iter(shards.values()))
@@ -145,7 +152,7 @@ def read_index(index: File) -> Contents:
             check()
 
     files = [index, *(file for shard in shards.values() for file in shard.files)]
-    return Contents(first.format, tree, files, first.convention, shared, deep_check if checks else None)
+    return Contents(first.format, tree, files, convention, shared, deep_check if checks else None)
 
 
 def _merged(index: File, weight_map: dict[str, str], shards: dict[str, Contents]) -> dict[Any, Any]:

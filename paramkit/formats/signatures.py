@@ -32,13 +32,13 @@ _SIGNATURES = [
         _BOM + rb"\s*<(?i:!doctype|html|head|body|title|meta|script|!--|\?xml|error)",
         "an HTML or XML page, probably the error or login page of a failed download; download the file again",
     ),
-    (_TEXT + _BOM + rb"\s*\{|\xff\xfe\{\0|\xfe\xff\0\{", "folders.read_index"),
+    (_TEXT + _BOM + rb"\s*\{|(?:\xff\xfe|\xfe\xff)[\s\0]*\{", "folders.read_index"),
     (
         rb"[\xd8-\xda]\x5e\x3a\x7f",
         "an encrypted MindSpore checkpoint; load it in MindSpore with its key, and save it without",
     ),
     (rb"Salted__|age-encryption\.org/|-----BEGIN PGP", "an encrypted file; decrypt it first"),
-    (_TEXT + rb"[\t-~]{16,}\Z", "a text file, not a checkpoint"),
+    (_TEXT + rb"[\t-~]{8,}\Z", "a text file, not a checkpoint"),
     (rb"\n%b\n" % _VARINT, "mindspore_file.read"),
     (
         rb"\x08%b[\x12\x1a]%b\n%b[ -~]" % (_VARINT, _VARINT, _VARINT),
@@ -57,7 +57,7 @@ _SIGNATURES = [
     # A map with its first key, a list of maps or arrays, a bare array, or an empty map.
     (rb"(?:[\x81-\x8f]|\xde..|\xdf\0...)[\0-\x0f\xa0-\xbf\xd9\xda]", "flax_file.read"),
     (
-        rb"[\x91-\x9f][\x81-\x8f\xc7-\xc9\xd8]|(?:\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93|\x80\Z",
+        rb"[\x91-\x9f][\x81-\x8f\xc7-\xc9\xd8]|(?:\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93|\xdf\0{4}\Z",
         "flax_file.read",
     ),
 ]

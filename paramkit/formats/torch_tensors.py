@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from paramkit.formats.binary import tensors
@@ -48,6 +49,7 @@ _FLAGS = {"conj": tensors.conjugate, "neg": tensors.negate}
 _ID_AS_TEXT = r"\('storage', <class '([\w.]+)'>, '(\w+)', '[\w:]+', (\d+)(?:, None)?\)"
 
 
+@lru_cache(maxsize=32)
 def storage_dtype(class_name: str) -> DType:
     name = class_name.rpartition(".")[2]
     if not (known := STORAGE_DTYPES.get(name) or _CARRIER_DTYPES.get(name)):
