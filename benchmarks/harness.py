@@ -93,7 +93,8 @@ class Bench:
         verdict = f"{ms[best] / ms['paramkit']:5.2f}x" if best else " " * 6
         rest = ", ".join(f"{name} {ms[name]:.4g}" for name in list(entrants)[1:])
         print(
-            f"{self.backend:9} {self.size:6} {case:36} {ms['paramkit']:8.4g} ms {memory['paramkit']:5.0f} MB {verdict} {rest}",
+            f"{self.backend:9} {self.size:6} {case:36}",
+            f"{ms['paramkit']:8.4g} ms {memory['paramkit']:5.0f} MB {verdict} {rest}",
             flush=True,
         )
         if self.results:

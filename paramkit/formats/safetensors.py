@@ -1,6 +1,7 @@
 """Reading safetensors: a u64 header length, a JSON header, then every tensor's bytes with no gaps."""
 
 import math
+from collections import Counter
 from typing import Annotated
 
 import msgspec
@@ -56,6 +57,8 @@ def read(file: File) -> Contents:
     try:
         header = _decode_header(text)
         metadata = _decode_metadata(header.pop(METADATA_KEY, b"null")) or {}
+        if text.count(b'"data_offsets"') > len(header) or text.count(b'"__metadata__"') > 1:
+            _refuse_repeats(text)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise file.damaged(f"malformed safetensors header: {printable(str(error))}") from None
     if len(header) > MAX_ENTRIES:
@@ -64,6 +67,15 @@ def read(file: File) -> Contents:
     sources = _sources(file, 8 + length, header, convention)
     contents = Contents("safetensors", sources, [file], convention, metadata)
     return contents if native.MARKS.isdisjoint(metadata) else native.read(contents, bytes(text))
+
+
+def _refuse_repeats(text: bytearray) -> None:
+    """The quick decoder keeps the last of two equal keys without a word."""
+    import json
+
+    names = Counter(name for name, _ in json.loads(text, object_pairs_hook=list))
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise ValueError(f"the name {listed(repeated)} is repeated")
 
 
 def _sources(file: File, start: int, header: dict[str, msgspec.Raw], convention: str | None) -> dict[str, FileSource]:
@@ -100,16 +112,16 @@ def _spec(code: str, shape: Shape) -> tuple[DType, int]:
 
 
 def _check_spans(file: File, start: int, spans: list[tuple[int, int]], sources: dict[str, FileSource]) -> None:
-    """The format allows no gap or overlap. That also catches a repeated name, whose first entry JSON drops."""
+    """The format allows no gap or overlap."""
     reached = 0
     for begin, end in sorted(spans):
         if begin != reached:
             names = [name for name, source in sources.items() if source.offset == start + begin]
-            fault = "overlaps the entry before it" if begin < reached else "follows a gap, or a name is repeated"
+            fault = "overlaps the entry before it" if begin < reached else "follows a gap"
             raise file.damaged(f"malformed: the data of {listed(names)} {fault}")
         reached = end
     if start + reached > file.size:
         cut = [name for name, source in sources.items() if source.offset + source.nbytes > file.size]
         file.check_range(start, reached, f"the data of {listed(cut)}")
     if spare := file.size - start - reached:
-        raise file.damaged(f"malformed: {spare} bytes follow the last entry, or a name is repeated")
+        raise file.damaged(f"malformed: {spare} bytes follow the last entry")

@@ -1,0 +1,124 @@
+"""Loading safetensors: into live models, into new arrays, verified, cast, lazily and from a cold disk."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+import paramkit as pk
+from benchmarks.harness import evict
+from benchmarks.natives import assigner, natives
+
+
+def run(bench):
+    plain, own = bench.folder / "plain.safetensors", bench.folder / "own.safetensors"
+    safetensors.numpy.save_file(bench.weights(), plain, {"format": "pt"})
+    model = bench.model()
+    pk.save(pk.open(plain), own)
+    into_model, into_new = (_torch_peers if bench.backend == "torch" else _peers)(bench, model, plain)
+    limit = _bare_pread(model, plain) if bench.backend in ("numpy", "torch") else None
+    case = "into a model" + ", transposed" * (bench.backend in ("jax", "paddle"))
+    bench.compare(case, lambda: pk.load(plain, into=model), into_model, limit)
+    bench.compare(f"{case}, verified", lambda: pk.load(own, into=model), into_model)
+    bench.compare("into new arrays", lambda: pk.load(plain, backend=bench.backend), into_new)
+    bench.compare("into new arrays, verified", lambda: pk.load(own, backend=bench.backend), into_new)
+    first = dict([next(iter(into_model.items()))])
+    bench.compare(f"{case}, cold", lambda: pk.load(plain, into=model), first, limit, before=lambda: evict(plain))
+    if bench.backend != "numpy":
+        bench.compare(
+            "lazy build and load",
+            lambda: pk.load(plain, into=pk.lazy(bench.build, bench.backend)),
+            {"eager build": lambda: _eagerly(bench, plain)},
+        )
+    if bench.backend == "torch":
+        _casts(bench, model, plain)
+
+
+def _eagerly(bench, path):
+    model = bench.build()
+    if bench.backend == "torch":
+        return model.load_state_dict(safetensors.torch.load_file(path)), model
+    return _loop(bench, model, path)(), model
+
+
+def _loop(bench, model, path):
+    assign, flips = assigner(bench.backend), bench.backend in ("jax", "paddle")
+
+    def loop():
+        targets = natives(bench, model)
+        for name, array in safetensors.numpy.load_file(path).items():
+            assign(targets[name], array.T if flips else array)
+
+    return loop
+
+
+def _peers(bench, model, path):
+    def new():
+        return {name: bench.kit.tensor(array) for name, array in safetensors.numpy.load_file(path).items()}
+
+    into_new = {"safetensors": new}
+    if bench.backend == "numpy":
+        import ztensor.numpy
+
+        into_new = {"safetensors": lambda: safetensors.numpy.load_file(path)}
+        into_new["ztensor"] = lambda: ztensor.numpy.load_file(str(path), copy=True)
+    elif bench.backend == "jax":
+        import jax
+        from safetensors.flax import load_file
+
+        into_new = {"safetensors": lambda: jax.block_until_ready(load_file(path))}
+    return {"safetensors loop": _loop(bench, model, path)}, into_new
+
+
+def _torch_peers(bench, model, path):
+    import torch
+    import ztensor.torch
+    from safetensors.torch import load_file
+
+    torch.save(model.state_dict(), pickled := bench.folder / "w.pt")
+    readers = {
+        "safetensors": lambda: load_file(path),
+        "torch mmap": lambda: torch.load(pickled, mmap=True),
+        "ztensor": lambda: ztensor.torch.load_file(str(path)),
+    }
+    into_model = {name: lambda read=read: model.load_state_dict(read()) for name, read in readers.items()}
+    # These map the file, so only a clone owns its memory.
+    into_new = {name: lambda read=read: [t.clone() for t in read().values()] for name, read in readers.items()}
+    return into_model, into_new
+
+
+def _casts(bench, model, path):
+    import torch
+    from safetensors.torch import load_file
+
+    safetensors.numpy.save_file(bench.weights(ml_dtypes.bfloat16), narrow := bench.folder / "bf16", {"format": "pt"})
+    cases = [("bfloat16 to float32", narrow, torch.float32), ("bfloat16", narrow, torch.bfloat16)]
+    for case, file, dtype in [*cases, ("float32 to bfloat16", path, torch.bfloat16)]:
+        model.to(dtype)
+        peers = {"safetensors": lambda file=file: model.load_state_dict(load_file(file))}
+        bench.compare(case, lambda file=file: pk.load(file, into=model), peers)
+
+
+def _bare_pread(model, path):
+    """Two threads that read into the same memory, with the header parsed and the views made beforehand."""
+    with open(path, "rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    arrays = model if isinstance(model, dict) else {name: t.numpy() for name, t in model.state_dict().items()}
+    reads = [
+        (8 + length + header[name]["data_offsets"][0] + at, array.reshape(-1).view(np.uint8)[at : at + (4 << 20)])
+        for name, array in arrays.items()
+        for at in range(0, array.nbytes, 4 << 20)
+    ]
+    reads.sort(key=lambda read: read[0])
+
+    def read_all():
+        queue = iter(reads)
+        with open(path, "rb") as file, ThreadPoolExecutor(2) as pool:
+            for _ in range(2):
+                pool.submit(lambda: [os.preadv(file.fileno(), [view], offset) for offset, view in queue])
+
+    return read_all

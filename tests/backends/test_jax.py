@@ -1,0 +1,83 @@
+"""What only JAX can get wrong."""
+
+import numpy as np
+import pytest
+
+import paramkit as pk
+
+pytestmark = pytest.mark.needs("jax")
+ONES = np.ones(2, "float32")
+
+
+@pytest.fixture
+def jax():
+    import jax
+
+    return jax
+
+
+def test_an_array_is_replaced_where_it_can_be(jax):
+    old = jax.numpy.zeros(2)
+    tree = {"inner": (old,)}
+    view = pk.parameters(tree)["inner.0"].set_data(ONES)
+    assert (tree["inner"][0].tolist(), old.tolist()) == ([1, 1], [0, 0])
+    pk.load({"inner.0": ONES * 2}, into=tree)
+    assert view.native is tree["inner"][0]
+    for stuck in pk.wrap(old), pk.parameters((old,))["0"]:
+        with pytest.raises(TypeError, match=r"pk\.load"):
+            stuck.set_data(ONES)
+
+
+def test_repeated_arrays_are_no_tie(jax):
+    zeros = jax.numpy.zeros(2)
+    loaded = pk.load({"a": ONES, "b": ONES * 2}, into={"a": zeros, "b": zeros})
+    assert (loaded["a"].tolist(), loaded["b"].tolist()) == ([1, 1], [2, 2])
+
+
+def test_nothing_is_narrowed_silently(jax):
+    source = {"big": np.array([2**40 + 5])}
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        pk.load(source, backend="jax")
+    with pytest.raises(ValueError, match="does not fit"):
+        pk.load(source, into={"big": jax.numpy.zeros(1, "int32")})
+    with jax.enable_x64():
+        assert pk.load(source, backend="jax")["big"].item() == 2**40 + 5
+
+
+def test_the_device_is_kept(jax):
+    device = jax.devices("cpu")[3]
+    tree = {"placed": jax.device_put(ONES, device), "free": jax.numpy.ones(2), "lazy": jax.ShapeDtypeStruct((2,), "f4")}
+    pk.load(dict.fromkeys(tree, ONES), into=tree, device="cpu:2")
+    assert (tree["placed"].device, tree["free"].committed, tree["lazy"].device.id) == (device, False, 2)
+
+
+def test_lazy_building_keeps_ties_random_state_and_computed_values(jax):
+    from flax import nnx
+
+    class Net(nnx.Module):
+        def __init__(self):
+            rngs = nnx.Rngs(5)
+            self.a, self.b = nnx.Linear(1 << 16, 1 << 17, rngs=rngs), nnx.Linear(2, 2, rngs=rngs)
+            self.b.kernel = self.a.kernel
+            self.drop, self.frequencies = nnx.Dropout(0.5, rngs=rngs), nnx.Variable(2 ** jax.numpy.arange(3.0))
+
+    model = pk.lazy(Net, backend="jax")
+    assert model.a.kernel is model.b.kernel
+    assert (pk.wrap(model.a.kernel).initialized, model.frequencies[...].tolist()) == (False, [1, 2, 4])
+    assert set(model.drop(jax.numpy.ones(99)).tolist()) == {0, 2}
+
+
+def test_abstract_random_state_needs_no_option(jax):
+    from flax import nnx
+
+    model = nnx.eval_shape(lambda: nnx.Sequential(*[nnx.Dropout(0.5, rngs=nnx.Rngs(i)) for i in range(2)]))
+    first, second = pk.load({}, into=model).layers
+    assert first(jax.numpy.ones(99)).tolist() != second(jax.numpy.ones(99)).tolist()
+
+
+def test_traced_and_donated_arrays_are_refused(jax, tmp_path):
+    with pytest.raises(ValueError, match="traced"):
+        jax.jit(lambda tree: pk.load({"w": ONES}, into=tree))({"w": ONES})
+    (gone := jax.numpy.ones(2)).delete()
+    with pytest.raises(TypeError, match=r"w: .*donated"):
+        pk.save({"w": gone}, tmp_path / "w")

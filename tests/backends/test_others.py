@@ -1,0 +1,96 @@
+"""What only MindSpore, Paddle or MXNet can get wrong."""
+
+import numpy as np
+import pytest
+
+import paramkit as pk
+from tests.support import kits
+
+ONES = np.ones((1, 2), "float32")
+
+
+@pytest.mark.needs("mindspore")
+def test_mindspore_graphs_see_new_values_and_never_initialise_again():
+    import mindspore as ms
+
+    layer = pk.load({"weight": ONES, "bias": ONES[0, :1]}, into=pk.lazy(lambda: ms.nn.Dense(2, 1), "mindspore"))
+    layer.init_parameters_data()
+    compiled = ms.jit(layer.construct)
+    assert compiled(ms.Tensor(ONES)).item() == 3
+    pk.wrap(layer.weight).set_data(ONES * 2)
+    assert compiled(ms.Tensor(ONES)).item() == 5
+
+
+@pytest.mark.needs("mindspore")
+def test_mindspore_layers_that_draw_their_own_values_are_lazy_too():
+    import mindspore as ms
+
+    assert not any(p.initialized for p in pk.parameters(pk.lazy(lambda: ms.nn.LSTM(2, 2), "mindspore")).values())
+    assert not ms.nn.Dense(2, 2).weight.has_init
+
+
+@pytest.mark.needs("mindspore")
+def test_mindspore_never_fills_our_placeholder_with_values_of_its_own():
+    with pytest.raises(TypeError, match="init_data"):
+        pk.Parameter(pk.initializer("ones", (2,)), backend="mindspore").native.asnumpy()
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("mindspore", "paddle")]
+)
+def test_a_transposed_tensor_is_read_and_written_in_place(name):
+    kit, grid = kits.get(name), np.arange(6, dtype="float32").reshape(2, 3)
+    base = kit.tensor(grid)
+    np.testing.assert_array_equal(pk.wrap(base.T).numpy(), grid.T)
+    np.testing.assert_array_equal(pk.wrap(base[1]).numpy(), grid[1])
+    pk.wrap(base.T).set_data(-grid.T)
+    np.testing.assert_array_equal(kit.values(base), -grid)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("mindspore", "mxnet")])
+def test_queued_operators_finish_before_a_write(name):
+    kit, ones = kits.get(name), np.ones((500, 500), "float32")
+    layer = pk.load({"weight": ones, "bias": ones[0] * 0}, into=kit.linear(500, 500))
+    queued = layer(layer(kit.tensor(ones)))
+    pk.wrap(layer.weight).set_data(ones * 0)
+    assert (kit.values(queued) == 500 * 500).all()
+
+
+@pytest.mark.needs("paddle")
+def test_paddle_disarms_the_initialiser_and_notices_a_write_before_backward():
+    import paddle
+
+    layer = pk.load({"weight": ONES.T, "bias": ONES[0, :1]}, into=pk.lazy(lambda: paddle.nn.Linear(2, 1), "paddle"))
+    with pytest.raises(AssertionError):
+        layer.weight.initialize()
+    loss = layer(paddle.to_tensor(ONES, stop_gradient=False)).sum()
+    assert loss.item() == 3
+    pk.wrap(layer.weight).set_data(ONES.T)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+@pytest.mark.needs("mxnet")
+def test_gluon_weights_that_inference_reordered():
+    kit, random = kits.get("mxnet"), np.random.default_rng(0)
+    layer, images = kit.ready(kit.conv(16, 16, (3, 3))), np.ones((1, 16, 3, 3), "float32")
+    for _ in range(3):
+        weight = random.normal(size=(16, 16, 3, 3)).astype("float32")
+        pk.wrap(layer.weight).set_data(weight)
+        np.testing.assert_allclose(kit.call(layer, images).ravel(), weight.sum((1, 2, 3)), atol=1e-4)
+        np.testing.assert_array_equal(pk.wrap(layer.weight).numpy(), weight)
+
+
+@pytest.mark.needs("mxnet")
+@pytest.mark.parametrize("numpy_mode", [False, True])
+def test_gluon_deferred_sizes_on_several_contexts(numpy_mode):
+    import mxnet as mx
+
+    with mx.util.np_shape(numpy_mode), mx.util.np_array(numpy_mode):
+        layer, contexts = mx.gluon.nn.Dense(1), [mx.cpu(0), mx.cpu(1)]
+        layer.initialize(ctx=contexts)
+        assert pk.wrap(layer.weight).shape == (1, None)
+        for scale in 1, 2:
+            pk.load({"weight": ONES * scale, "bias": ONES[0, :1]}, into=layer)
+            for context in contexts:
+                assert layer((mx.np if numpy_mode else mx.nd).array(ONES, ctx=context)).asnumpy() == 2 * scale + 1
