@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -75,14 +76,15 @@ def _peers(bench, model, path):
 
 def _torch_peers(bench, model, path):
     import torch
-    import ztensor.torch
+    import ztensor.numpy
     from safetensors.torch import load_file
 
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     torch.save(model.state_dict(), pickled := bench.folder / "w.pt")
     readers = {
         "safetensors": lambda: load_file(path),
         "torch mmap": lambda: torch.load(pickled, mmap=True),
-        "ztensor": lambda: ztensor.torch.load_file(str(path)),
+        "ztensor": lambda: {name: torch.from_numpy(a) for name, a in ztensor.numpy.load_file(path).items()},
     }
     into_model = {name: lambda read=read: model.load_state_dict(read()) for name, read in readers.items()}
     # These map the file, so only a clone owns its memory.
