@@ -54,7 +54,7 @@ class ClipByValue(_Interval, frozen=True):
 
 
 class ErrorClipByValue(_Interval, frozen=True):
-    """Clamps the gradient to [min, max] as backpropagation produces it. Without `min`, it is `-max`."""
+    """Clamps the error that reaches a tensor. For a parameter that is its gradient, so it acts as ClipByValue."""
 
 
 class _Norm(_Rule, frozen=True):

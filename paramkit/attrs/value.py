@@ -151,3 +151,4 @@ def _wrong_type(field: str, expected: str, found: object) -> UnsupportedError:
 
 
 DEFAULT = Attrs()
+DECAY_MULTIPLIER = "wd_mult"  # the one key of `extra` with a meaning: it scales the optimiser's own weight decay

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from paramkit.attrs import Attrs
+from paramkit.backends.attributes import DroppedByCopies
 from paramkit.backends.node import Layer, Node
 from paramkit.backends.protocol import Backend, Spec
 from paramkit.conventions.translate import layer_prefix
@@ -14,7 +15,9 @@ from paramkit.init import Initializer
 from paramkit.sources.base import Source
 from paramkit.trees.flatten import get, is_assignable, put
 from paramkit.values.names import KeyPath, dotted, shown
-from paramkit.values.role import Role
+from paramkit.values.role import BOOKKEEPING, Role
+
+_STATISTICS = {(("running_mean",),), (("running_var",),), BOOKKEEPING.parts}
 
 
 class Root:
@@ -48,6 +51,7 @@ class Slot:
     """A tensor and its place. `holder` is the Slot of the Parameter that the tree held in its stead."""
 
     __slots__ = ("name", "path", "tensor", "backend", "role", "convention", "place", "holder", "kept")
+    attrs_edits: ClassVar[int] = 0  # lets an optimiser see at a glance that no attributes have been set
 
     def __init__(
         self,
@@ -108,19 +112,35 @@ class Slot:
         place = self.home.place
         return place.layer.settings(place.model) if place and place.layer else {}
 
+    def is_statistic(self) -> bool:
+        """Running statistics and counters are buffers, also where a framework makes frozen parameters of them."""
+        return self.role is not None and self.role.parts in _STATISTICS
+
     def attrs(self) -> Attrs | None:
-        """None for a bare array."""
-        native = self.backend.attrs(self.tensor)
+        """None for a bare array or a buffer."""
+        if self.is_statistic():
+            return None
+        try:
+            native = self.backend.attrs(self.tensor)
+        except ParamkitError as error:
+            raise self.about(error) from None
         return native if native is not None or not self.home.kept else self.home.kept.attrs
 
     def set_attrs(self, attrs: Attrs) -> None:
-        if self.backend.attrs(self.tensor) is not None:
-            try:
-                self.backend.set_attrs(self.tensor, attrs)
-            except ParamkitError as error:
-                raise self.about(error) from None
-        elif self.home.kept:
-            self.home.kept.attrs = attrs
+        """A bare array or a buffer is left as it is."""
+        if self.attrs() is None:
+            return
+        Slot.attrs_edits += 1
+        backend, home = self.backend, self.home
+        if home.kept and backend.attrs(self.tensor) is None:
+            home.kept.attrs = attrs
+            return
+        try:
+            backend.set_attrs(self.tensor, attrs)
+        except ParamkitError as error:
+            raise self.about(error) from None
+        if isinstance(backend, DroppedByCopies) and home.convention and home.place:
+            backend.carry_through_copies(home.place.model)
 
     def is_replaceable(self) -> bool:
         """Whether a successor of the tensor would be seen by whoever holds the tree, or the Parameter."""
