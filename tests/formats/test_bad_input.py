@@ -38,6 +38,7 @@ IMPOSTORS = {
     "HTML": b"\n\n<!DOCTYPE html>\n<html><body>404</body></html>",
     "XML page": b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>',
     "no weight_map": b'{"error":{"message": "Repository not found"}}',
+    "malformed JSON: Expecting value: line 1": b'// edited\n{"weight_map": {}}',
     "a text file": b"Entry not found",
     "zeros only": bytes(4096),
     "encrypted zip": encrypted_zip(),
