@@ -36,7 +36,7 @@ def cases():
             yield pytest.param(codes, marks=pytest.mark.needs(*needs), id="-".join([page.stem, *needs]))
 
 
-@pytest.mark.parametrize("codes", cases())
+@pytest.mark.parametrize("codes", list(cases()))
 def test_the_snippets_run(codes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "snippets"}

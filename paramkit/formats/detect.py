@@ -33,7 +33,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
 
 def reader_for(file: File) -> Callable[[File], Contents]:
     if not file.size:
-        raise file.damaged("the file is empty; copy or download it again")
+        raise file.damaged("the file is empty, or was truncated to nothing; copy or download it again")
     head = bytes(file.read(0, min(file.size, _HEAD_BYTES)))
     # Safetensors starts with a length, which can look like any magic number, so it is tried first.
     has_header = safetensors.recognises(head)

@@ -58,3 +58,15 @@ def test_an_interrupt_says_what_changed():
     with pytest.raises(KeyboardInterrupt) as caught:
         pk.load({"a": SQUARE, "b": SQUARE}, into={"a": SQUARE * 0, "b": SQUARE * 0}, progress=interrupt)
     assert caught.value.__notes__ == ["These may have changed: a."]
+
+
+def test_damage_inside_a_compressed_file_changes_nothing(tmp_path):
+    values = np.random.default_rng(0).normal(size=100_000)
+    np.savez_compressed(path := tmp_path / "w.npz", a=values, b=values)
+    data = bytearray(path.read_bytes())
+    data[-5000] ^= 1
+    path.write_bytes(data)
+    target = {"a": values * 0, "b": values * 0}
+    with pytest.raises(ValueError, match=r"nothing was changed:\n.*damaged: b\.npy"):
+        pk.load(path, into=target)
+    assert not target["a"].any()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import threading
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 
 from paramkit.errors import storage_error
 from paramkit.formats.binary.spans import Span
+from paramkit.sources import threads
 from paramkit.sources.array import order_of
 from paramkit.sources.base import Source
 from paramkit.sources.file import File
@@ -95,6 +97,19 @@ class Passes:
                 del self._passes[next(iter(self._passes))]
 
 
+class _TrialDecoding:
+    """Stands in for checksums. Damage shows only in decoding, and has to show before a model is written to."""
+
+    def __init__(self) -> None:
+        self.untried: dict[int, weakref.ref[Decoded]] = {}  # by offset in the file
+
+    def verify(self, file: File, ranges: Iterable[tuple[int, int]]) -> None:
+        due = {start: found for start, _ in ranges if start in self.untried and (found := self.untried[start]())}
+        threads.run(Decoded.try_decoding, list(due.values()), sum(decoded.size for decoded in due.values()))
+        for start in due:
+            self.untried.pop(start, None)
+
+
 class Decoded:
     """The `size` bytes that `decoder` makes of `encoded`, readable by offset from several threads.
 
@@ -110,6 +125,16 @@ class Decoded:
         self._lock = threading.Lock()
         self._wasted = 0
         self.spilled: File | None = None
+        file = encoded.file
+        if encoded.store is file:
+            if not isinstance(file.checksums, _TrialDecoding):
+                file.checksums = _TrialDecoding()
+            file.checksums.untried[encoded.start] = weakref.ref(self)
+
+    def try_decoding(self) -> None:
+        blocks, size = self._blocks(), 0
+        while size < self.size:
+            size += len(next(blocks))
 
     def span(self) -> Span:
         return Span(self.encoded.file, self, 0, self.size)
