@@ -1,13 +1,14 @@
 """How a backend describes its framework's containers, models and layers, one level at a time."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-from paramkit.conventions.tables import spellings
 from paramkit.values.role import Role
 
 Children: TypeAlias = Mapping[Hashable, Any]
 Roles: TypeAlias = Mapping[Any, "Role | Roles"]  # nested where a layer keeps its tensors in sub-modules
+Watch: TypeAlias = Callable[[Sequence[Any], Callable[[Any, Any], None]], AbstractContextManager[Any]]
 
 
 class Layer(NamedTuple):
@@ -30,6 +31,8 @@ class Node(NamedTuple):
     computed: Callable[[Any], Children] | None = None  # tensors that it needs and no checkpoint holds
     # `guard(model, check)` runs `check(model)` before each forward pass; a check of None ends that.
     guard: Callable[[Any, Callable[..., None] | None], None] | None = None
+    # Inside `with watch(models, record)`, each call of one of the models ends in `record(model, output)`.
+    watch: Watch | None = None
 
 
 class Stateful(NamedTuple):
@@ -54,19 +57,6 @@ def set_items(node: Any, changes: Children) -> Any:
     return node
 
 
-def standard_layer(cls: type, convention: str, kinds: Mapping[type, str], **settings: Iterable[str]) -> Layer | None:
-    """The layer of the nearest base class in `kinds`. Each setting lists the attributes that may hold it."""
-    kind = next((kinds[base] for base in cls.__mro__ if base in kinds), None)
-    if kind is None:
-        return None
-
-    def read(layer: Any) -> dict[str, Any]:
-        found = ((name, getattr(layer, field, None)) for name, fields in settings.items() for field in fields)
-        return {name: value for name, value in found if value is not None}
-
-    return Layer(spellings(convention, kind), read)
-
-
 def hook_guard(hooks: Callable[[Any], dict[Any, Any]]) -> Callable[[Any, Callable[..., None] | None], None]:
     """A guard for frameworks with `register_forward_pre_hook`; `hooks` gives a model's table of them."""
 
@@ -78,3 +68,17 @@ def hook_guard(hooks: Callable[[Any], dict[Any, Any]]) -> Callable[[Any, Callabl
             model.register_forward_pre_hook(check)
 
     return guard
+
+
+def hook_watch(register: str = "register_forward_hook", remove: str = "remove") -> Watch:
+    """A watch for frameworks whose method `register` adds a hook, and returns a handle with the method `remove`."""
+
+    @contextmanager
+    def watch(models: Sequence[Any], record: Callable[[Any, Any], None]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for model in models:
+                handle = getattr(model, register)(lambda model, _, output: record(model, output))
+                hooks.callback(getattr(handle, remove))
+            yield
+
+    return watch

@@ -2,23 +2,35 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from paramkit.conventions import attention, recurrent
 from paramkit.errors import OptionError
 from paramkit.values.role import BOOKKEEPING, Role
 
 Spellings: TypeAlias = Mapping[str, Role]  # stored leaf -> role; the first leaf of a role is the one written
 
 NORMS = ("batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm")
+CONVOLUTIONS = ("conv", "conv_transpose")
+COMPOSITES = (*recurrent.GATES, "attention")  # made of linear layers
+KINDS = ("linear", *CONVOLUTIONS, "embedding", "prelu", *NORMS, *COMPOSITES)
 CANONICAL = "torch"
+_DEEPEST = 6  # segments in a stored leaf
 
 
 class Convention(NamedTuple):
-    layers: Mapping[str, Spellings]
+    name: str
+    simple: Mapping[str, Spellings]  # the kinds that are no composites
     inputs_first: bool  # whether its matrices are (in, out)
     bookkeeping: re.Pattern[str] | None = None  # finds such entries where a file records no roles
     containers: re.Pattern[str] | None = None  # finds name segments that other frameworks do not have
+    line_order: str = "canonical"  # of a 1-D convolution's kernel, where it is stored as a 2-D one
+
+    @property
+    def layers(self) -> Mapping[str, Spellings]:
+        """Every kind. The large tables of recurrent layers are built when they are first needed."""
+        return {kind: spellings(self.name, kind) for kind in KINDS}
 
 
 def _weighted(kind: str, *weights: str, order: str = "canonical") -> dict[str, Role]:
@@ -31,7 +43,7 @@ def _norms(**spellings: str) -> dict[str, Spellings]:
     spellings["bias"] += " beta"
     return {
         kind: {
-            stored: Role(kind, ((leaf,),))
+            stored: Role(kind, ((leaf,),), depth=stored.count(".") + 1)
             for leaf, stored_leaves in spellings.items()
             for stored in stored_leaves.split()
         }
@@ -59,32 +71,45 @@ _FLAX: dict[str, Spellings] = {
     "prelu": {"negative_slope": Role("prelu", (("weight",),), "scalar")},
     **_norms(weight="scale", bias="bias", running_mean="mean", running_var="var"),
 }
+_EQUINOX: dict[str, Spellings] = {
+    **_torch_like(),
+    **{
+        kind: {"weight": Role(kind, (("weight",),), order), "bias": Role(kind, (("bias",),), "spread")}
+        for kind, order in zip(CONVOLUTIONS, ("canonical", "mirrored_outputs_first:1"), strict=True)
+    },
+    "prelu": _FLAX["prelu"],
+    **_norms(weight="weight", bias="bias", running_mean="ema_state_index.init.0", running_var="ema_state_index.init.1"),
+}
 _COUNTER = re.compile(r"(^|\.)num_batches_tracked$")
 _SEQUENTIAL = re.compile(r"(?<![^.])(layers\.)+(?=\d+\.)")
 
-CONVENTIONS = {
-    "torch": Convention(_torch_like() | _TORCH_NORMS, False, _COUNTER),
-    "nnx": Convention(_FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL),
-    "linen": Convention(_FLAX, True),
-    "equinox": Convention(_torch_like() | _TORCH_NORMS, False, None, _SEQUENTIAL),
-    "mindspore": Convention(
-        # mindspore.mint.nn keeps torch's names.
+_CONVENTIONS = [
+    Convention("torch", _torch_like() | _TORCH_NORMS, False, _COUNTER),
+    Convention("nnx", _FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL),
+    Convention("linen", _FLAX, True, None, re.compile(r"^(params|batch_stats)\.")),
+    Convention("equinox", _EQUINOX, False, re.compile(r"(^|\.)ema_first_time_index\.init$"), _SEQUENTIAL),
+    Convention(
+        "mindspore",
+        # mindspore.mint.nn keeps torch's names, and BatchNorm3d wraps a BatchNorm2d.
         _torch_like(embedding="embedding_table", prelu="w")
         | _norms(
-            weight="gamma weight",
-            bias="beta bias",
-            running_mean="moving_mean running_mean",
-            running_var="moving_variance running_var",
+            weight="gamma weight bn2d.gamma",
+            bias="beta bias bn2d.beta",
+            running_mean="moving_mean running_mean bn2d.moving_mean",
+            running_var="moving_variance running_var bn2d.moving_variance",
         ),
         False,
         _COUNTER,
+        line_order="unit_height",
     ),
-    "paddle": Convention(
+    Convention(
+        "paddle",
         _torch_like(prelu="_weight", linear="transposed")
         | _norms(weight="weight scale", bias="bias", running_mean="_mean", running_var="_variance"),
         True,
     ),
-    "mxnet": Convention(
+    Convention(
+        "mxnet",
         _torch_like(prelu="alpha")
         | _norms(
             weight="gamma",
@@ -94,7 +119,8 @@ CONVENTIONS = {
         ),
         False,
     ),
-}
+]
+CONVENTIONS = {convention.name: convention for convention in _CONVENTIONS}
 
 
 def check_convention(name: str | None) -> None:
@@ -102,14 +128,40 @@ def check_convention(name: str | None) -> None:
         raise OptionError(f"unknown convention {name!r}; use one of {', '.join(CONVENTIONS)}")
 
 
+@lru_cache(maxsize=256)
+def forms(convention: str, kind: str) -> tuple[Spellings, ...]:
+    """The complete ways in which a convention stores a kind of layer, the usual ones first."""
+    if kind in recurrent.GATES:
+        return tuple(recurrent.forms(convention, kind))
+    if kind == "attention":
+        return tuple(attention.FORMS[convention])
+    return (CONVENTIONS[convention].simple.get(kind, {}),)
+
+
+@lru_cache(maxsize=256)
 def spellings(convention: str, kind: str) -> Spellings:
-    return CONVENTIONS[convention].layers.get(kind, {})
+    """Every stored leaf of every form. A leaf inside a sub-module has a dotted name."""
+    return {stored: role for form in forms(convention, kind) for stored, role in form.items()}
 
 
-@cache
 def holders(convention: str, kind: str, leaf: str) -> tuple[tuple[str, Role], ...]:
     """The stored leaves that may hold a canonical leaf, with their roles."""
-    return tuple((stored, role) for stored, role in spellings(convention, kind).items() if leaf in leaves_of(role))
+    return _holders(convention, kind).get(leaf, ())
+
+
+@lru_cache(maxsize=256)
+def _holders(convention: str, kind: str) -> dict[str, tuple[tuple[str, Role], ...]]:
+    found: dict[str, tuple[tuple[str, Role], ...]] = {}
+    for stored, role in spellings(convention, kind).items():
+        for leaf in leaves_of(role):
+            found[leaf] = (*found.get(leaf, ()), (stored, role))
+    return found
+
+
+def spelt_role(convention: str, kind: str, name: str) -> Role | None:
+    """The role that the longest known ending of `name` has in a layer of this kind."""
+    table, segments = spellings(convention, kind), name.rsplit(".", _DEEPEST)
+    return next((role for cut in range(len(segments)) if (role := table.get(".".join(segments[cut:])))), None)
 
 
 def leaves_of(role: Role) -> list[str]:

@@ -15,7 +15,7 @@ from paramkit.errors import OptionError, ParamkitError
 from paramkit.init import Initializer, Site
 from paramkit.sources.array import ArraySource, zeros
 from paramkit.sources.base import Source
-from paramkit.sources.composite import Pieces
+from paramkit.sources.composite import Pieces, join
 from paramkit.trees.slot import Slot
 from paramkit.values.dtypes import DType
 from paramkit.values.regions import Shape
@@ -71,14 +71,26 @@ def _by_role(
 ) -> Source:
     plain = role.order == "canonical" and len(role.parts) == 1
     outlines = {} if plain else canonical_leaves(zeros(site.shape, site.dtype), role)
+    firsts = [terms[0] for terms in role.parts]
 
     def leaf(name: str) -> Source:
         path, shape = site.path + name, site.shape if plain else outlines[name].shape
-        initializer = rules.get(path) or chosen or role_default(role.kind, name)
-        values = initializer.source(Site(shape, site.dtype, site.seed, path, role.kind))
+        if name in role.zero:
+            return zeros(shape, site.dtype)
+        # What was chosen for a stored sum is meant for it once, and not for each of its terms.
+        initializer = rules.get(path) or (chosen if name in firsts else None) or role_default(role.kind, name)
+        values = _layer_by_layer(initializer, Site(shape, site.dtype, site.seed, path, role.kind), role.stacked)
         return _with_zero_row(values, slot.settings().get("padding_index")) if role.kind == "embedding" else values
 
     return stored_tensor(leaf, role, site.shape)
+
+
+def _layer_by_layer(initializer: Initializer, site: Site, stacked: int) -> Source:
+    """Each layer of a stack has its own fans, and its index in its path."""
+    if not stacked or 0 in site.shape:
+        return initializer.source(site)
+    sites = [site._replace(shape=site.shape[1:], path=f"{site.path}[{index}]") for index in range(site.shape[0])]
+    return join([_layer_by_layer(initializer, layer, stacked - 1)[None] for layer in sites])
 
 
 def _with_zero_row(table: Source, row: Any) -> Source:

@@ -23,8 +23,11 @@ class Offer:
         self._originals: dict[str, str] = {}
         if options.ignore or options.rename is not None:
             self._select(options)
-        if options.convention:
-            self.sources = {name: s.labelled(options.convention, s.role) for name, s in self.sources.items()}
+        if label := options.convention:  # a recorded role overrides it, and is spelt in its own convention
+            self.sources = {
+                name: s if s.convention == label or (s.role and s.convention) else s.labelled(label, s.role)
+                for name, s in self.sources.items()
+            }
 
     def _select(self, options: Options) -> None:
         names = dict.fromkeys([*self.sources, *self.constants])

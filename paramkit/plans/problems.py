@@ -1,13 +1,14 @@
 """Putting what is wrong with a pairing into words, each with the option that would mend it."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterator
 
+from paramkit.conventions.tables import CONVENTIONS
 from paramkit.plans.offer import Offer
 from paramkit.plans.pairing import Pairing
 from paramkit.plans.supply import Supply
 from paramkit.trees.slot import Slot
 from paramkit.values.names import listed, printable, shown
+from paramkit.values.patterns import compact, generalised
 
 
 def pairing_problems(
@@ -22,13 +23,10 @@ def pairing_problems(
         )
     if extra:
         problems.append(f"not in the target: {listed(extra, len(extra))}; ignore= leaves them out")
-    if missing and extra and (rename := _prefix_rename(missing, extra)):
-        problems.append(f"the names differ by a prefix; try rename={rename}")
-    elif missing and extra and pairing.assumed:
-        problems.append(
-            f"the source names no convention and was read as {pairing.assumed}; if it has another, pass convention="
-        )
-    problems += [_misshapen(slot, supply, offer) for slot, supply in pairing.misshapen]
+    if missing and extra:
+        problems += _advice(pairing, offer, missing, extra)
+    if pairing.misshapen:
+        problems += _misshapen(pairing, offer)
     problems += pairing.faults
     problems += [
         f"{shown(slot.name)}: a square matrix of no known role, from a convention that orients matrices the other "
@@ -40,40 +38,76 @@ def pairing_problems(
     return problems
 
 
-def _misshapen(slot: Slot, supply: Supply, offer: Offer) -> str:
-    expected, found = slot.describe()[0], supply.source.shape
-    stored = offer.sources[supply.names[0]]
-    origin = listed([offer.original(name) for name in supply.names])
-    text = f"{shown(slot.name)}: expected shape {expected}, found {found}"
-    if supply.names != (slot.name,) or stored.shape != found:
-        text += f" from {origin}, stored as {stored.shape}"
-    if len(found) != 2 or found[::-1] != expected:
-        return f"{text}; skip_mismatched= leaves it as it is"
+def _advice(pairing: Pairing, offer: Offer, missing: list[str], extra: list[str]) -> Iterator[str]:
+    from paramkit.plans import suggestions
+
+    if prefix := suggestions.prefix_rename(missing, extra):
+        yield f"the names differ by a prefix; try rename={prefix}"
+        return
+    if pairing.assumed:
+        yield f"the source names no convention and was read as {pairing.assumed}; if it has another, pass convention="
+    nearest, rename = suggestions.nearest_layers(
+        [(slot.name, slot.describe()[0]) for slot in pairing.missing],
+        [(offer.original(name), offer.sources[name].shape) for name in pairing.extra if name in offer.sources],
+    )
+    if rename:
+        candidates = "; ".join(
+            f"{printable(layer)} <- {' or '.join(map(printable, olds))}" for layer, olds in nearest.items()
+        )
+        yield (
+            f"the nearest layers by name and size are {candidates}. "
+            f"Check them, then put first in rename={suggestions.pasted(rename)}"
+        )
+
+
+def _misshapen(pairing: Pairing, offer: Offer) -> Iterator[str]:
+    """Weights that look transposed are one problem for each repeated layer."""
+    flipped: dict[tuple[object, ...], list[tuple[Slot, Supply]]] = {}
+    for slot, supply in pairing.misshapen:
+        found = supply.source.shape
+        if len(found) != 2 or found[::-1] != slot.describe()[0]:
+            yield f"{shown(slot.name)}: {_shapes(slot, supply, offer)}; skip_mismatched= leaves it as it is"
+        else:
+            flipped.setdefault((generalised(slot.name), found, _flip(slot, supply, offer)), []).append((slot, supply))
+    siblings = square_siblings(pairing, offer)
+    for (pattern, _, role), group in flipped.items():
+        names = [slot.name for slot, _ in group]
+        text = f"{listed(names, len(names))}: {_shapes(*group[0], offer)}; it looks transposed"
+        if role is None:
+            yield f"{text}, and bare arrays take values as stored: pass the entry's .T from pk.open"
+            continue
+        if siblings:
+            text += f", and so may be the square {listed(compact(siblings))}, whose shape cannot show it"
+        yield f"{text}: check convention=, or pass roles={{{pattern if len(names) > 1 else names[0]!r}: {role!r}}}"
+        siblings = []
+
+
+def _shapes(slot: Slot, supply: Supply, offer: Offer) -> str:
+    found, stored = supply.source.shape, offer.sources.get(supply.names[0], supply.source).shape
+    text = f"expected shape {slot.describe()[0]}, found {found}"
+    if supply.names == (slot.name,) and stored == found:
+        return text
+    return f"{text} from {listed([offer.original(name) for name in supply.names])}, stored as {stored}"
+
+
+def _flip(slot: Slot, supply: Supply, offer: Offer) -> str | None:
+    """The role under which an entry would come out the other way round."""
     if slot.convention is None:
-        return f"{text}; it looks transposed, and bare arrays take values as stored: pass the entry's .T from pk.open"
-    role = "as_is" if stored.shape != found else "linear_in_out" if slot.role else "linear"
-    if slot.role and slot.role.order == "transposed" and stored.shape == found:
-        role = "linear_out_in"
-    return f"{text}; it looks transposed: check convention=, or pass roles={{{slot.name!r}: {role!r}}}"
+        return None
+    if offer.sources[supply.names[0]].shape != supply.source.shape:
+        return "as_is"
+    if slot.role:
+        return "linear_out_in" if slot.role.order == "transposed" else "linear_in_out"
+    return "linear_out_in" if CONVENTIONS[slot.convention].inputs_first else "linear_in_out"
 
 
-def _prefix_rename(missing: Collection[str], extra: Collection[str]) -> str | None:
-    """A change of prefix that gives most missing layers a counterpart. Leaves may be spelt differently."""
-    layers, others = ({tuple(name.split(".")[:-1]) for name in names} for names in (missing, extra))
-    votes: Counter[tuple[tuple[str, ...], tuple[str, ...]]] = Counter()
-    depth = range(4)
-    endings: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
-    for layer in layers:
-        for cut in depth:
-            if layer[cut:] or (cut == len(layer) and len(layers) == 1 == len(others)):
-                endings.setdefault(layer[cut:], set()).add(layer[:cut])
-    for other in others:
-        for cut in depth[: len(other) + 1]:
-            if len(prefixes := endings.get(other[cut:], set())) <= len(depth):
-                votes.update((other[:cut], prefix) for prefix in prefixes if prefix != other[:cut])
-    if not votes:
-        return None
-    (old, new), count = max(votes.items(), key=lambda vote: (vote[1], -len(vote[0][0] + vote[0][1]), vote[0]))
-    if 2 * count < min(len(layers), len(others)):
-        return None
-    return printable(repr({".".join((*old, "**")): ".".join((*new, "**"))}).replace("'", '"'))
+def square_siblings(pairing: Pairing, offer: Offer) -> list[str]:
+    """The square linear weights that were oriented by nothing but the source's convention."""
+    return [
+        slot.name
+        for _, supplies in pairing.paired
+        for slot, supply in supplies
+        if slot.role and slot.role.kind in ("linear", "attention") and (source := offer.sources.get(supply.names[0]))
+        if not source.role and source.ndim == 2 and source.shape[0] == source.shape[1] > 1
+        if slot.name not in pairing.stated and supply.names[0] not in pairing.stated
+    ]

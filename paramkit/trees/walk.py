@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-from paramkit.backends.node import Node, Roles, Stateful
+from paramkit.backends.node import Layer, Node, Roles, Stateful
 from paramkit.backends.protocol import Backend
 from paramkit.errors import UnsupportedError
 from paramkit.formats.contents import MAX_NESTING
@@ -107,26 +107,25 @@ class Walk:
 
     def _model(self, model: Any, node: Node, path: KeyPath, name: str, outer: Place, given: Any) -> _Model:
         if given and not isinstance(given, Role):
-            place = Place(outer.root, path, outer.unnamed, model, node)
-            roles = given
+            layer: Layer | None = Layer(given, lambda _: outer.layer.settings(outer.model) if outer.layer else {})
         else:
-            place = Place(outer.root, path, outer.unnamed, model, node, node.layer(model) if node.layer else None)
-            roles = place.layer.roles if place.layer else _NO_ROLES
+            layer = node.layer(model) if node.layer else None
+        place = Place(outer.root, path, outer.unnamed, model, node, layer)
+        roles = layer.roles if layer else _NO_ROLES
         self.models.append(place)
         leaves, tensors, convention = self.leaves, self.tensors, node.convention
         first, prefix = len(leaves), name + "." if path else ""
         for key, child in node.children(model).items():
             kind = KINDS.get(type(child))
-            if (
-                kind and type(kind) not in _NO_TENSORS
-            ):  # spelt out, since this is the loop that every parameter goes through
+            # Spelt out, since this is the loop that every parameter goes through.
+            if kind and type(kind) not in _NO_TENSORS:
                 role: Any = roles.get(key)
                 slot = Slot(f"{prefix}{key}", (*path, key), child, kind, role, convention, place)  # type: ignore[arg-type]
                 leaves.append(slot)
                 tensors.append(slot)
             elif child is not None:
                 inner = place
-                if key in node.unnamed:
+                if key in node.unnamed and key not in roles:  # inside a layer, its roles give the canonical names
                     inner = Place(place.root, path, (*place.unnamed, len(path)), model, node)
                 self._visit(child, (*path, key), f"{prefix}{key}", inner, roles.get(key))
         return _Model(prefix, len(path), range(first, len(leaves)))

@@ -1,5 +1,6 @@
 """Dotted globs over whole names: `*` stays within a segment, and `**` spans zero or more segments."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
@@ -12,6 +13,7 @@ Rename: TypeAlias = Mapping[str, str] | Callable[[str], str]
 Value = TypeVar("Value")
 
 _WILDCARD = re.compile(r"\*\*|\*")
+_INDEX = re.compile(r"(?<![^._])[0-9]{1,9}(?![^.])")  # as in h.0.bias and blocks_0.bias
 
 
 @lru_cache(maxsize=1024)
@@ -80,12 +82,46 @@ def renamed(rename: Rename, names: Collection[str]) -> tuple[dict[str, str], lis
     return {name: _replace(name, chosen[name], rename) if name in chosen else name for name in names}, idle
 
 
-def _replace(name: str, pattern: str, rename: Mapping[str, str]) -> str:
+def captures(pattern: str, name: str) -> list[str]:
+    """What each wildcard stands for."""
     match = _compiled(pattern).fullmatch(name + ".")
-    captures = (capture.removesuffix(".") for capture in (match.groups() if match else ()))
+    return [capture.removesuffix(".") for capture in (match.groups() if match else ())]
+
+
+def _replace(name: str, pattern: str, rename: Mapping[str, str]) -> str:
+    found = iter(captures(pattern, name))
     segments = []
     for segment in rename[pattern].split("."):
-        filled = _WILDCARD.sub(lambda _: next(captures), segment)
+        filled = _WILDCARD.sub(lambda _: next(found), segment)
         if filled or segment != "**":
             segments.append(filled)
     return ".".join(segments)
+
+
+def generalised(name: str) -> str:
+    """The pattern that also matches this name in the other repeats of its layer: each index becomes `*`."""
+    return _INDEX.sub("*", name)
+
+
+def indices(name: str) -> list[str]:
+    return _INDEX.findall(name)
+
+
+def compact(names: Iterable[str]) -> list[str]:
+    """For people: names that differ only in their indices become one, as in `h.{0..11}.bias`."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name in names:
+        groups.setdefault(tuple(_INDEX.split(name)), []).append(name)
+    found = []
+    for fixed, group in groups.items():
+        choices = [list(dict.fromkeys(column)) for column in zip(*map(indices, group), strict=True)]
+        merged = "".join(text + span for text, span in zip(fixed, [*map(_span, choices), ""], strict=True))
+        found += [merged] if math.prod(map(len, choices)) == len(set(group)) else group
+    return found
+
+
+def _span(numbers: list[str]) -> str:
+    ordered = sorted(numbers, key=int)
+    if len(ordered) > 2 and ordered == list(map(str, range(int(ordered[0]), int(ordered[0]) + len(ordered)))):
+        return f"{{{ordered[0]}..{ordered[-1]}}}"
+    return f"{{{','.join(ordered)}}}" if len(ordered) > 1 else ordered[0]

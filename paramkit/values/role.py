@@ -14,6 +14,9 @@ class Role(NamedTuple):
     parts: tuple[tuple[str, ...], ...]
     order: str = "canonical"
     depth: int = 1  # how many trailing segments of the name lie inside the layer
+    stacked: int = 0  # how many leading axes count layers, as under scan
+    zero: tuple[str, ...] = ()  # terms of a sum that the layer lacks, so that only zeros fit
+    spelling: str = ""  # the name inside the layer, where it is not one of the convention's own
 
 
 BOOKKEEPING = Role("bookkeeping", ())  # counters and random state, which only some frameworks keep

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Hashable, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import jax
 
 from paramkit.backends.jax import layers
 from paramkit.backends.jax.variables import imported_nnx, is_variable
+from paramkit.backends.jax.watching import watch
 from paramkit.backends.node import Children, Node
 
 _SETTINGS = {type(None), bool, int, float, str, type, FunctionType}  # most of a module's attributes
@@ -18,12 +19,15 @@ def node(cls: type) -> Node | None:
     nnx, equinox = imported_nnx(), sys.modules.get("equinox")
     if nnx and issubclass(cls, nnx.Pytree):
         unnamed = ("layers",) if issubclass(cls, nnx.Sequential) else ()
-        return Node(_nnx_children, _nnx_update, True, "nnx", layers.nnx_finder(cls), unnamed)
+        return Node(_nnx_children, _nnx_update, True, "nnx", layers.nnx_finder(cls), unnamed, watch=watch)
+    if (linen := sys.modules.get("paramkit.backends.jax.linen")) and cls in linen.NODES:
+        return cast(Node, linen.NODES[cls])
     if issubclass(cls, Mapping) or not jax.tree_util.is_tree_node(cls):  # JAX would sort a mapping's keys
         return None
     if equinox and issubclass(cls, equinox.Module):
         unnamed = ("layers",) if issubclass(cls, equinox.nn.Sequential) else ()
-        return Node(_pytree_children, _rebuilt, False, "equinox", None, unnamed)
+        finder = layers.equinox_layers(equinox.nn).finder(cls)
+        return Node(_pytree_children, _rebuilt, False, "equinox", finder, unnamed, watch=watch)
     return Node(_pytree_children, _rebuilt, mutable=False)
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from paramkit.backends.node import Children, Node, Stateful, hook_guard, set_attributes
+from paramkit.backends.node import Children, Node, Stateful, hook_guard, hook_watch, set_attributes
 from paramkit.backends.torch import layers, optimizers
 
 _guard = hook_guard(lambda module: module._forward_pre_hooks)
+_watch = hook_watch()
 
 
 def node(cls: type) -> Node | Stateful | None:
@@ -26,6 +27,7 @@ def node(cls: type) -> Node | Stateful | None:
         layer=layers.finder(cls),
         computed=_computed,
         guard=None if issubclass(cls, torch.jit.ScriptModule) else _guard,
+        watch=None if issubclass(cls, torch.jit.ScriptModule) else _watch,
     )
 
 
@@ -82,4 +84,5 @@ _CHECKPOINT_WRAPPER = Node(
     layer=lambda wrapper: (inner := _inner(wrapper))[0].layer and inner[0].layer(inner[1]),
     computed=lambda wrapper: _computed(_inner(wrapper)[1]),
     guard=_guard,
+    watch=_watch,
 )

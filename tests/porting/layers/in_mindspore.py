@@ -1,0 +1,36 @@
+import mindspore as ms
+from mindspore import nn
+
+from tests.porting.layers.reference import EPSILON, GATES
+
+
+def build(case):
+    kind, i, o, rank = case.kind, case.inputs, case.outputs, len(case.kernel) or 2
+    if kind in GATES and not case.layers:
+        return getattr(nn, f"{kind.upper()}Cell")(i, o)
+    if kind in GATES:
+        return getattr(nn, kind.upper())(i, o, case.layers, batch_first=True, bidirectional=case.both_ways)
+    if kind in ("conv", "conv_transpose"):
+        cls = getattr(nn, f"Conv{rank}d" + "Transpose" * (kind != "conv"))
+        return cls(
+            i, o, case.kernel[0] if rank == 1 else case.kernel, pad_mode="valid", group=case.groups, has_bias=True
+        )
+    return {
+        "linear": lambda: nn.Dense(i, o),
+        "embedding": lambda: nn.Embedding(i, o),
+        "batch_norm": lambda: getattr(nn, f"BatchNorm{rank}d")(o, EPSILON),
+        "layer_norm": lambda: nn.LayerNorm((o,), epsilon=EPSILON),
+        "group_norm": lambda: nn.GroupNorm(case.groups, o, EPSILON),
+        "instance_norm": lambda: nn.InstanceNorm2d(o, EPSILON),
+        "rms_norm": lambda: nn.RMSNorm(o, EPSILON),
+        "prelu": lambda: nn.PReLU(o),
+        "attention": lambda: nn.MultiheadAttention(o, case.groups, kdim=i, vdim=i, batch_first=True),
+    }[kind]()
+
+
+def run(case, layer, *arguments):
+    x, *rest = map(ms.Tensor, arguments)
+    if rest and case.kind in ("lstm", "attention"):
+        rest = [(*rest, *rest)] if case.kind == "lstm" else rest * 2
+    y = layer.set_train(False)(x, *rest)
+    return (y[0] if isinstance(y, tuple) else y).asnumpy()
