@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from paramkit.backends.node import Stateful
-from paramkit.backends.protocol import Backend
 from paramkit.backends.training import Trains
 from paramkit.errors import OptionError, ShapeError, TreeError
 from paramkit.params.given import filled_source, slot_of
@@ -88,12 +87,13 @@ def _is_covered(holder: Holder) -> bool:
 
 def _values(slot: Slot) -> Any:
     """On the parameter's own device where its framework can compute. Half precision would lose small updates."""
-    if trains := _as_trains(slot.backend):
+    backend: Any = slot.backend
+    if trains := _as_trains(backend):
         return trains.detached(slot.tensor)
     values = np.asarray(slot.source())
     return values.astype(np.float32) if values.itemsize < 4 else values
 
 
 @cache
-def _as_trains(backend: Backend) -> Trains | None:
+def _as_trains(backend: Any) -> Trains | None:
     return backend if isinstance(backend, Trains) else None

@@ -8,7 +8,7 @@ from paramkit.attrs.value import DECAY_MULTIPLIER
 from paramkit.backends.training import Member, Recipe, Rule, Trains
 from paramkit.errors import OptionError, ParamkitError, UnsupportedError
 from paramkit.training.selection import Changes, Holder, bare_arrays, holders
-from paramkit.trees.slot import Slot
+from paramkit.trees.slot import ATTRS_EDITS
 from paramkit.trees.walk import Walk
 from paramkit.values.dtypes import Kind
 from paramkit.values.names import dotted, listed, shown
@@ -89,10 +89,10 @@ class _Watch:
     """Notices attributes that change after an optimiser has taken its rules from them."""
 
     def __init__(self, found: list[Holder]) -> None:
-        self._found, self._edits = list(found), Slot.attrs_edits
+        self._found, self._edits = list(found), ATTRS_EDITS.count
 
     def check(self, thorough: bool = False) -> None:
-        if self._edits == Slot.attrs_edits and not thorough:
+        if self._edits == ATTRS_EDITS.count and not thorough:
             return
         stale = [
             slots[0].name
@@ -105,4 +105,4 @@ class _Watch:
                 f"the attributes of {listed(stale)} changed after the optimiser was built; "
                 "build it again with pk.training.optimizer"
             )
-        self._edits = Slot.attrs_edits
+        self._edits = ATTRS_EDITS.count

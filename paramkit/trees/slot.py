@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import Any
 
 from paramkit.attrs import Attrs
 from paramkit.backends.attributes import DroppedByCopies
@@ -18,6 +19,7 @@ from paramkit.values.names import KeyPath, dotted, shown
 from paramkit.values.role import BOOKKEEPING, Role
 
 _STATISTICS = {(("running_mean",),), (("running_var",),), BOOKKEEPING.parts}
+ATTRS_EDITS = SimpleNamespace(count=0)  # lets an optimiser see at a glance that no attributes have been set
 
 
 class Root:
@@ -51,7 +53,6 @@ class Slot:
     """A tensor and its place. `holder` is the Slot of the Parameter that the tree held in its stead."""
 
     __slots__ = ("name", "path", "tensor", "backend", "role", "convention", "place", "holder", "kept")
-    attrs_edits: ClassVar[int] = 0  # lets an optimiser see at a glance that no attributes have been set
 
     def __init__(
         self,
@@ -130,7 +131,7 @@ class Slot:
         """A bare array or a buffer is left as it is."""
         if self.attrs() is None:
             return
-        Slot.attrs_edits += 1
+        ATTRS_EDITS.count += 1
         backend, home = self.backend, self.home
         if home.kept and backend.attrs(self.tensor) is None:
             home.kept.attrs = attrs

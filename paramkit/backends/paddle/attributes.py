@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from paddle import regularizer
 from paddle.base.framework import EagerParamBase
 
 from paramkit.attrs import DEFAULT, Attrs, ClipByValue, L1Decay, L2Decay
-from paramkit.attrs.text import parsed
-from paramkit.backends.attributes import DroppedByCopies, keep, kept
+from paramkit.attrs.text import DEFAULT_TEXT, parsed
+from paramkit.backends.attributes import DroppedByCopies, keep
 from paramkit.backends.protocol import ATTRS
 from paramkit.backends.training import Recipe
+
+_Decay: TypeAlias = tuple[Any, float] | None  # what Paddle can hold of a regulariser: our class, and a float
 
 _EXEMPT = ClipByValue(math.inf)  # need_clip=False: a clip of its own, which clips nothing
 _REGULARIZERS: dict[type, Any] = {L1Decay: regularizer.L1Decay, L2Decay: regularizer.L2Decay}
@@ -34,15 +37,21 @@ class PaddleAttributes(DroppedByCopies):
             and not tensor.stop_gradient
         ):
             return DEFAULT
-        attrs = kept(tensor)
-        return parsed(attrs.to_json(), **_native_changes(tensor, attrs))
+        return _merged(
+            fields.get(ATTRS, DEFAULT_TEXT),
+            not tensor.stop_gradient,
+            rate_multiplier(tensor),
+            _decay_of(tensor),
+            bool(tensor.need_clip),
+            tensor.do_model_average,
+        )
 
     def set_attrs(self, tensor: Any, attrs: Attrs) -> None:
         keep(tensor, attrs)
         tensor.stop_gradient = not attrs.trainable
         tensor.optimize_attr = {**(tensor.optimize_attr or {}), "learning_rate": float(attrs.lr_scale)}
-        if _regularizer_of(tensor) != (decay := _coupled(attrs)):  # a regulariser of the user's own class stays
-            tensor.regularizer = decay and _REGULARIZERS[type(decay)](decay.coeff)
+        if _decay_of(tensor) != (decay := _coupled(attrs)):  # a regulariser of the user's own class stays
+            tensor.regularizer = decay and _REGULARIZERS[decay[0]](decay[1])
         tensor.need_clip = attrs.clip != _EXEMPT
         tensor.do_model_average = attrs.model_average
 
@@ -62,28 +71,29 @@ def rate_multiplier(tensor: Any) -> float:
     return float((tensor.optimize_attr or {}).get("learning_rate", 1.0))
 
 
-def _native_changes(tensor: Any, attrs: Attrs) -> dict[str, Any]:
-    changes: dict[str, Any] = {"trainable": not tensor.stop_gradient}
-    if (scale := rate_multiplier(tensor)) != float(attrs.lr_scale):
+@lru_cache(maxsize=4096)
+def _merged(text: str, trainable: bool, scale: float, decay: _Decay, need_clip: bool, averaged: Any) -> Attrs:
+    """The kept attributes, with each native field that no longer agrees with them."""
+    attrs = parsed(text)
+    changes: dict[str, Any] = {"trainable": trainable}
+    if scale != float(attrs.lr_scale):
         changes["lr_scale"] = scale
-    if (decay := _regularizer_of(tensor)) != _coupled(attrs):
-        changes["regularizer"] = decay
-    if bool(tensor.need_clip) != (attrs.clip != _EXEMPT):
-        changes["clip"] = None if tensor.need_clip else _EXEMPT
-    averaged = tensor.do_model_average
+    if decay != _coupled(attrs):
+        changes["regularizer"] = decay and decay[0](decay[1])
+    if need_clip != (attrs.clip != _EXEMPT):
+        changes["clip"] = None if need_clip else _EXEMPT
     if averaged != attrs.model_average and not (averaged and attrs.model_average is None):  # layers default to True
         changes["model_average"] = averaged if averaged is None else bool(averaged)
-    return changes
+    return parsed(text, **changes)
 
 
-def _regularizer_of(tensor: Any) -> Any:
+def _decay_of(tensor: Any) -> _Decay:
     for ours, theirs in _REGULARIZERS.items():
         if isinstance(tensor.regularizer, theirs):
-            return ours(float(tensor.regularizer._coeff))
+            return ours, float(tensor.regularizer._coeff)
     return None
 
 
-def _coupled(attrs: Attrs) -> Any:
-    """The regulariser as Paddle can hold it."""
+def _coupled(attrs: Attrs) -> _Decay:
     decay = attrs.regularizer
-    return type(decay)(float(decay.coeff)) if decay and type(decay) in _REGULARIZERS else None
+    return (type(decay), float(decay.coeff)) if decay and type(decay) in _REGULARIZERS else None
