@@ -1,15 +1,17 @@
 """The Backend protocol. Subclass it: the abstract members are enough, and the others add speed or features."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from paramkit.attrs import DEFAULT, Attrs
 from paramkit.backends.node import Node, Stateful
+from paramkit.errors import UnsupportedError
 from paramkit.init import Initializer
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast_array
 from paramkit.sources.engine import Sink
+from paramkit.sources.held import Job, Placement
 from paramkit.sources.memory import extent_of
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.layout import Layout
@@ -107,13 +109,31 @@ class Backend(Protocol):
         """How to walk this class, if it is one of the framework's containers, models or optimisers."""
         return None
 
-    def layout(self, tensor: Any) -> tuple[Layout, int] | None:
-        """A sharded tensor's layout, and this process's rank in it."""
+    def placement(self, tensor: Any) -> Placement | None:
+        """Where a sharded tensor lies. Its `source` is then a `Held`, and its `draft` has the local regions."""
         return None
 
-    def regions(self, tensor: Any) -> Sequence[Region] | None:
-        """The distinct regions of a sharded tensor that this process holds."""
+    def job(self, tensors: Iterable[Any]) -> Job | None:
+        """The running job, if other processes share any of these tensors. It neither communicates nor raises."""
         return None
+
+    def stand_in(self, tensor: Any, layout: Layout, shape: Shape, dtype: DType) -> Any:
+        """A new lazy tensor, like `tensor` but sharded."""
+        raise UnsupportedError(
+            f"{self.name} has no sharded parameter here; hold one rank's piece with pk.Parameter(layout=, rank=)"
+        )
+
+    def adopt(self, tensor: Any, sharded: Any) -> Any:
+        """Make `tensor` what `stand_in` gave, lazy or since filled. Returns it, or its successor."""
+        return self.install(tensor, sharded)
+
+    def to_layout(self, native: Any, ndim: int) -> Layout | None:
+        """The Layout of `native`, with `ndim` axes at least, if that is this framework's description of a sharding."""
+        return None
+
+    def from_layout(self, layout: Layout, shape: Shape | None, mesh: Any) -> Any:
+        """The reverse, on the framework's own `mesh` if one is given."""
+        raise UnsupportedError(f"{self.name} has no description of a sharding; use the Layout itself")
 
     def own_name(self, tensor: Any) -> str | None:
         """The name that the framework itself gives a parameter."""

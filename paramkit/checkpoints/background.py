@@ -1,9 +1,12 @@
 """Saving in the background. Saves finish in the order they were asked for, and the process waits for them."""
 
 import logging
+import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
@@ -12,6 +15,28 @@ from paramkit.sources.memory import allocate_many
 
 _queueing = threading.Lock()
 _writers: list[threading.Thread] = []
+
+
+class Process(NamedTuple):
+    """What tells this process's unfinished saves from those of an earlier one."""
+
+    token: str
+    start: int  # in nanoseconds
+
+
+def _born() -> None:
+    global _process
+    _process = Process(os.urandom(8).hex(), time.time_ns())
+
+
+_process: Process
+_born()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_born)
+
+
+def this_process() -> Process:
+    return _process
 
 
 def wait_for_earlier(keep: int = 0) -> None:

@@ -11,10 +11,12 @@ from paramkit.checkpoints import hub
 from paramkit.errors import MissingEntryError, ParamkitError, UnsupportedError
 from paramkit.formats import detect
 from paramkit.formats.contents import Contents
+from paramkit.formats.native import index
 from paramkit.formats.native.notes import NotedContents, Notes
 from paramkit.params.given import filled_source
-from paramkit.sources import integrity
+from paramkit.sources import integrity, scattered
 from paramkit.sources.base import Source
+from paramkit.sources.held import Held
 from paramkit.trees.slot import Slot
 from paramkit.trees.walk import Walk
 from paramkit.values.dtypes import dtype_named
@@ -63,9 +65,13 @@ class Checkpoint(Mapping[str, Source]):
 
     def verify(self) -> None:
         """Check every checksum that the format carries, and raise FormatError on a mismatch."""
-        integrity.verify(self.sources.values())
+        self.verify_parts(self.sources.values())
         if self._deep_check:
             self._deep_check()
+
+    def verify_parts(self, parts: Iterable[Source], checksums: bool = True) -> None:
+        """The same, for as much as these Sources, which are made from its entries, will read."""
+        (scattered if self.format == "sharded" else integrity).verify(parts, checksums=checksums)
 
     def close(self) -> None:
         for file in self.files:
@@ -121,8 +127,8 @@ class LiveCheckpoint(Checkpoint):
         for name, slot in self._slots.items():
             if (attrs := slot.attrs()) is not None:
                 notes.attrs[name] = attrs
-            if placed := slot.backend.layout(slot.tensor):
-                notes.layouts[name] = placed[0]
+            if isinstance(source := self.sources[name], Held) and source.placement.layout:
+                notes.layouts[name] = source.placement.layout
             if tag := slot.backend.tag(slot.tensor):
                 notes.tags[name] = tag
             if slot.role and (settings := slot.settings()):
@@ -133,10 +139,10 @@ class LiveCheckpoint(Checkpoint):
         return self._slots[name].identity() if name in self._slots else super().tie_key(name)
 
 
-class _Unreadable(Source):
+class Unreadable(Source):
     """A tensor that has no values to give. That matters only if something wants them."""
 
-    __slots__ = ("_error",)
+    __slots__ = ("error",)
 
     def __init__(self, slot: Slot, error: ParamkitError) -> None:
         try:
@@ -144,20 +150,20 @@ class _Unreadable(Source):
         except ParamkitError:
             shape, dtype = None, dtype_named("float32")
         super().__init__(tuple([size or 1 for size in shape or ()]), dtype, slot.convention)
-        self.role, self._error = slot.role, error
+        self.role, self.error = slot.role, error
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
-        raise self._error
+        raise self.error
 
     def read(self, region: Region, out: Any) -> NoReturn:
-        raise self._error
+        raise self.error
 
 
 def _source_of(slot: Slot) -> Source:
     try:
         return filled_source(slot)
     except ParamkitError as error:
-        return _Unreadable(slot, error)
+        return Unreadable(slot, error)
 
 
 def members(walk: Walk) -> dict[str, list[str]]:
@@ -181,13 +187,22 @@ def open(path: str | os.PathLike[str], *, verify: bool = True) -> Checkpoint:
     if not isinstance(path, str | os.PathLike):
         raise UnsupportedError(f"expected a path, found a {type(path).__qualname__}; for a model, use pk.parameters")
     local = hub.download(path) if isinstance(path, str) and path.startswith(hub.SCHEME) else os.path.expanduser(path)
-    contents = detect.read(local)
+    contents = _read(os.fspath(local), verify)
     if not verify:
         for file in contents.files:
             file.checksums = None
     elif isinstance(contents, NotedContents) and contents.damage:
         raise contents.damage
     return Checkpoint(contents, printable(os.fspath(path)))
+
+
+def _read(path: str, verify: bool) -> Contents:
+    folder = os.path.dirname(path) or "." if os.path.basename(path) == index.NAME and os.path.isfile(path) else path
+    if not os.path.isdir(folder):
+        return detect.read(path)
+    from paramkit.formats.native import sharded_reader
+
+    return sharded_reader.read(folder, verify)
 
 
 def as_checkpoint(source: Any, *, verify: bool = True) -> Checkpoint:

@@ -5,7 +5,7 @@ from typing import Any
 from paramkit.errors import LayoutError, ShapeError
 from paramkit.params.commit import commit
 from paramkit.params.overlap import clash_errors
-from paramkit.params.write import Write, overflow_errors, refusals
+from paramkit.params.write import Write, overflow_errors, placement_of, refusals
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Pieces
 from paramkit.sources.integrity import verify
@@ -40,10 +40,11 @@ def check_shape(slot: Slot, found: PartialShape, expected: PartialShape | None, 
 
 
 def local_region(slot: Slot) -> Region | None:
-    regions = slot.backend.regions(slot.tensor)
-    if regions is not None and len(regions) != 1:
-        raise slot.about(LayoutError(f"this process holds {len(regions)} pieces, not one; give the whole value"))
-    return regions[0] if regions else None
+    if not (placed := placement_of(slot)):
+        return None
+    if (count := len(placed.regions)) != 1:
+        raise slot.about(LayoutError(f"this process holds {count} pieces, not one; give the whole value"))
+    return placed.regions[0]
 
 
 def known(slot: Slot, shape: Any) -> tuple[int, ...]:

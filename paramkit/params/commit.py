@@ -1,5 +1,6 @@
 """Carrying out writes that have passed every check."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,10 +9,11 @@ from paramkit.errors import ParamkitError, PartialLoadError
 from paramkit.params.overlap import copy_endangered_sources
 from paramkit.params.write import Write
 from paramkit.sources.base import Source
-from paramkit.sources.composite import cast
+from paramkit.sources.composite import cast, part
 from paramkit.sources.engine import Copy, Meter, Progress, copy
 from paramkit.trees.slot import Slot, rebind
 from paramkit.values.names import listed
+from paramkit.values.regions import shape_of
 
 _BATCH_BYTES = 32 << 20  # how much is staged, beside the tensors that it will replace
 
@@ -33,7 +35,8 @@ def commit(writes: Sequence[Write], device: Any = None, progress: Progress | Non
 
 
 def _local_bytes(write: Write) -> int:
-    return sum(part.size for part in write.local_parts()) * write.dtype.itemsize
+    size = write.source.size if write.regions is None else sum([math.prod(shape_of(r)) for r in write.regions])
+    return size * write.dtype.itemsize
 
 
 def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[Write]) -> list[Write]:
@@ -68,7 +71,7 @@ def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[
 
 
 def _write_drafts(writes: list[Write], device: Any, meter: Meter | None, changed: list[Write]) -> None:
-    for batch in _batches([write.source.size * write.dtype.itemsize for write in writes]):
+    for batch in _batches(list(map(_local_bytes, writes))):
         _write_batch(writes[batch], device, meter, changed)
 
 
@@ -108,7 +111,7 @@ def create(sources: Sequence[Source], allocate: Callable[[Source], Draft], progr
 def _fill(drafts: Iterable[tuple[Source, Draft]], meter: Meter | None) -> None:
     copy(
         [
-            (source if region is None else source[region], out)
+            (source if region is None else part(source, region), out)
             for source, draft in drafts
             for region, out in draft.pieces
         ],

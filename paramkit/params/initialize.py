@@ -1,10 +1,11 @@
 """Filling a whole model with initial values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from paramkit.errors import LazyError, OptionError, ParamkitError
 from paramkit.init import Initializer, as_initializer
+from paramkit.params.agreement import all_or_none
 from paramkit.params.assign import known
 from paramkit.params.commit import commit
 from paramkit.params.initial import canonical_names, check_seed, initial_values, pending_initializer
@@ -30,6 +31,12 @@ def initialize(
     `rules` maps patterns to initialisers, and the first match wins. A pattern matches a parameter's own name or
     its canonical one, so `"**.weight"` also finds a Flax kernel. Nothing is written unless everything can be.
     """
+    return cast(Model, all_or_none(model, lambda: _checked(model, seed, rules, force, device)))
+
+
+def _checked(
+    model: Any, seed: int, rules: Mapping[str, Any] | None, force: bool, device: Any
+) -> tuple[Walk, Callable[[], Any]]:
     seed, walk = check_seed(seed), Walk(model)
     groups = tie_groups(walk.tensors)
     chosen = _chosen(rules, list(groups.values())) if rules is not None else {}
@@ -52,10 +59,14 @@ def initialize(
         raise type(errors[0])("nothing was initialised:\n  " + "\n  ".join(map(str, errors)))
     if not writes:
         raise LazyError("no parameter is lazy, so there is nothing to initialise; pass force=True to overwrite them")
-    commit(writes, device)
-    if any(write.renewing for write in writes):
-        guard(walk)
-    return cast(Model, walk.root.value)
+
+    def write() -> Any:
+        commit(writes, device)
+        if any(write.renewing for write in writes):
+            guard(walk)
+        return walk.root.value
+
+    return walk, write
 
 
 def _chosen(rules: Mapping[str, Any], groups: list[list[Slot]]) -> dict[str, Initializer]:

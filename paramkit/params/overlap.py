@@ -14,8 +14,8 @@ from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Pieces, cast
 from paramkit.sources.engine import materialize
-from paramkit.sources.integrity import origins
 from paramkit.sources.memory import as_bytes, extent_of
+from paramkit.sources.scattered import Scattered, reach
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
 from paramkit.values.names import listed
@@ -28,24 +28,23 @@ def _by_address(writes: Sequence[Write]) -> list[tuple[Any, Write]]:
 
 def copy_endangered_sources(writes: Sequence[Write]) -> None:
     """Read now any source that lies in memory about to be written."""
-    live = [write for write in writes if type(write.source) is not FileSource]
+    live = [w for w in writes if type(w.source) is not FileSource and not isinstance(w.source, Scattered)]
     targets = [footprint for footprint, _ in _by_address(writes)] if live else []
     if not targets:
         return
     starts = [footprint[0] for footprint in targets]
-    reach = list(itertools.accumulate((footprint[1] for footprint in targets), max))
+    ends = list(itertools.accumulate((footprint[1] for footprint in targets), max))
 
     def is_written(origin: Source) -> bool:
         extent = origin.extent()
         before = bisect.bisect_left(starts, extent[1]) if extent else 0
-        return bool(extent and before and reach[before - 1] > extent[0])
+        return bool(extent and before and ends[before - 1] > extent[0])
 
     for write in live:
         parts = write.local_parts()
-        if any(is_written(origin) for part in parts for origin, _ in origins(part)):
+        if any(is_written(origin) for part in parts for origin, _ in reach(part)):
             copies = [ArraySource(materialize(part)) for part in parts]
-            regions = write.slots[0].backend.regions(write.slots[0].tensor)
-            source = write.source
+            source, regions = write.source, write.regions
             write.source = (
                 copies[0]
                 if regions is None
@@ -56,15 +55,15 @@ def copy_endangered_sources(writes: Sequence[Write]) -> None:
 def clash_errors(writes: Sequence[Write]) -> Iterator[ParamkitError]:
     """Targets that share memory without being tied, such as `w` and `w.T`, must be given agreeing values."""
     group: list[tuple[Any, Write]] = []
-    reach = 0
+    end = 0
     for pair in [*_by_address(writes), None]:
-        if pair is None or pair[0][0] >= reach:
+        if pair is None or pair[0][0] >= end:
             if len(group) > 1 or (group and _repeats_itself(*group[0])):
-                yield from _rehearse(group, reach)
+                yield from _rehearse(group, end)
             group = []
         if pair:
             group.append(pair)
-            reach = max(reach, pair[0][1])
+            end = max(end, pair[0][1])
 
 
 def _repeats_itself(footprint: Any, write: Write) -> bool:

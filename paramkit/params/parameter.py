@@ -14,17 +14,19 @@ from paramkit.errors import DTypeError, LayoutError, LazyError, OptionError, Uns
 from paramkit.init import Initializer, as_initializer
 from paramkit.init.pending import Pending
 from paramkit.params import given
-from paramkit.params.assign import assign, check_shape, known, merged_shape
+from paramkit.params.assign import assign, check_shape, known, local_region, merged_shape
 from paramkit.params.initial import check_seed, initial_values, pending_initializer
-from paramkit.params.piece import Piece, PieceBackend
+from paramkit.params.piece import Piece, piece_backend
+from paramkit.params.write import placement_of
 from paramkit.sources.base import Source
+from paramkit.sources.composite import part
 from paramkit.sources.engine import materialize
 from paramkit.trees.kinds import Holder
 from paramkit.trees.slot import Kept, Slot, rebind
 from paramkit.values.casting import Casting, check_casting, refusal
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.layout import Layout
-from paramkit.values.regions import PartialShape, Region, whole
+from paramkit.values.regions import PartialShape, Region, shape_of, whole
 
 _QUICK_BYTES = 1 << 20  # up to here one plain copy beats the engine's threads
 
@@ -59,7 +61,7 @@ class Parameter(Holder):
                 source.shape, given.dtype_alone(source) if given.is_python(data) else source.dtype
             )
         if layout is not None or rank is not None:
-            adapter = _piece_backend(adapter, layout, rank, declaration.shape)
+            adapter = _for_piece(adapter, layout, rank, declaration.shape)
         self._declare(adapter, name or "", declaration)
         if source is not None:
             assign(self._ties, source, "same_kind")
@@ -113,9 +115,8 @@ class Parameter(Holder):
 
     @property
     def layout(self) -> Layout | None:
-        slot = self._current()
-        placed = slot.backend.layout(slot.tensor)
-        return placed[0] if placed else None
+        placed = placement_of(self._current())
+        return placed.layout if placed else None
 
     @property
     def attrs(self) -> Attrs:
@@ -173,14 +174,9 @@ class Parameter(Holder):
         shape, dtype, _ = slot.describe()
         if isinstance(value, Initializer):
             return Declaration(shape, dtype, value)
-        regions = slot.backend.regions(slot.tensor) if slice_shape else None
-        if regions:
-            check_shape(
-                slot,
-                tuple([axis.stop - axis.start for axis in regions[0]]),
-                value.shape,
-                "the initialiser has",
-            )
+        region = local_region(slot) if slice_shape else None
+        if region is not None:
+            check_shape(slot, shape_of(region), value.shape, "the initialiser has")
         else:
             shape = value.shape if slice_shape else merged_shape(slot, shape, value.shape)
         if reason := refusal(value.dtype, dtype, casting):
@@ -241,10 +237,8 @@ class Parameter(Holder):
         """A copy of each distinct piece that this process holds, with its region."""
         slot = self._current()
         source = given.filled_source(slot)
-        regions = slot.backend.regions(slot.tensor)
-        return [
-            (region, materialize(source[region])) for region in ([whole(source.shape)] if regions is None else regions)
-        ]
+        regions = placed.regions if (placed := placement_of(slot)) else [whole(source.shape)]
+        return [(region, materialize(part(source, region))) for region in regions]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return given.filled_source(self._current()).__array__(dtype, copy)
@@ -267,7 +261,7 @@ def _copied(slot: Slot, value: Array) -> bool:
     return True
 
 
-def _piece_backend(inner: Backend, layout: Any, rank: Any, shape: Any) -> Backend:
+def _for_piece(inner: Backend, layout: Any, rank: Any, shape: Any) -> Backend:
     if not isinstance(layout, Layout) or not hasattr(rank, "__index__"):
         raise LayoutError(f"a piece needs both a pk.Layout and a rank, found layout={layout!r} and rank={rank!r}")
     if None in shape or layout.partial:
@@ -275,7 +269,7 @@ def _piece_backend(inner: Backend, layout: Any, rank: Any, shape: Any) -> Backen
             f"a piece needs a fully known shape and a layout with no pending sum, found {shape} and {layout}"
         )
     layout.region(shape, rank)
-    return PieceBackend(inner, layout, operator.index(rank))
+    return piece_backend(inner.name, layout, len(layout.spec), operator.index(rank))
 
 
 def wrap(native: Any) -> Parameter:
@@ -290,4 +284,5 @@ def wrap(native: Any) -> Parameter:
         )
     slot.name = slot.backend.own_name(native) or ""
     slot.describe()
+    placement_of(slot)
     return Parameter._over([slot])

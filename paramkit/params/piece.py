@@ -1,13 +1,15 @@
 """One rank's piece of a sharded tensor, held on any backend with no process group."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from paramkit.attrs import Attrs
+from paramkit.backends import registry
 from paramkit.backends.protocol import Backend, Declaration, Draft, Spec
 from paramkit.sources.base import Source
-from paramkit.sources.composite import Pieces
+from paramkit.sources.held import Held, Placement
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.layout import Layout
 from paramkit.values.regions import PartialShape, Region, Shape, shape_of
@@ -26,9 +28,15 @@ class PieceBackend(Backend):
 
     def __init__(self, inner: Backend, layout: Layout, rank: int) -> None:
         self.name, self._inner, self._layout, self._rank = inner.name, inner, layout, rank
+        self._placements: dict[Shape, Placement] = {}
+
+    def _placed(self, shape: Shape) -> Placement:
+        if shape not in self._placements:
+            self._placements[shape] = Placement.of_rank(self._layout, shape, self._rank)
+        return self._placements[shape]
 
     def _region(self, shape: Shape) -> Region:
-        return self._layout.region(shape, self._rank)
+        return self._placed(shape).regions[0]
 
     def owns(self, cls: type) -> bool:
         return cls is Piece
@@ -38,7 +46,7 @@ class PieceBackend(Backend):
 
     def source(self, tensor: Piece) -> Source:
         local = self._inner.source(tensor.native)
-        return Pieces(tensor.shape, local.dtype, [(self._region(tensor.shape), local)])
+        return Held(tensor.shape, local.dtype, self._placed(tensor.shape), [local])
 
     def declare(self, shape: PartialShape | None, dtype: DType, name: str | None) -> Piece:
         whole: Any = shape
@@ -72,11 +80,8 @@ class PieceBackend(Backend):
     def cast(self, out: Array, values: Array) -> None:
         self._inner.cast(out, values)
 
-    def layout(self, tensor: Piece) -> tuple[Layout, int]:
-        return self._layout, self._rank
-
-    def regions(self, tensor: Piece) -> Sequence[Region]:
-        return [self._region(tensor.shape)]
+    def placement(self, tensor: Piece) -> Placement:
+        return self._placed(tensor.shape)
 
     def attrs(self, tensor: Piece) -> Attrs | None:
         return self._inner.attrs(tensor.native)
@@ -91,3 +96,9 @@ class PieceBackend(Backend):
     def defer(self, tensor: Piece, pending: Declaration | None) -> Piece:
         local = pending and pending._replace(shape=shape_of(self._region(tensor.shape)))
         return self.install(tensor, self._inner.defer(tensor.native, local))
+
+
+@lru_cache(maxsize=1024)
+def piece_backend(name: str, layout: Layout, axes: int, rank: int) -> PieceBackend:
+    """Shared by the parameters that are placed alike. `axes` tells apart equal layouts with more trailing Nones."""
+    return PieceBackend(registry.get(name), layout, rank)

@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Hashable, Mapping
+from contextlib import ExitStack
 from typing import Any, TypeVar, overload
 
 from paramkit.backends import registry
 from paramkit.checkpoints.checkpoint import Checkpoint, as_checkpoint
 from paramkit.errors import LoadError, OptionError
+from paramkit.params.agreement import all_or_none
 from paramkit.params.commit import create
 from paramkit.plans.offer import Offer
 from paramkit.plans.options import Options
 from paramkit.plans.transfer import Transfer
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Progress
-from paramkit.sources.integrity import verify as verify_sources
 from paramkit.trees.structure import filled
 from paramkit.values.casting import Casting
 from paramkit.values.collector import collector_paused
@@ -49,35 +50,27 @@ def load(  # type: ignore[misc]
     `source` is a path, "hf://owner/name", a model of any framework, or a mapping of arrays or Sources.
     Without `into`, the result is the stored structure, with arrays of `backend` (NumPy by default).
     """
-    options = Options(
-        rename,
-        ignore,
-        allow_missing,
-        skip_mismatched,
-        convention,
-        roles,
-        casting,
-        attrs,
-        verify,
-        device,
-        progress,
-    )
-    if into is not None and backend is not None:
-        raise OptionError("backend= is for loading without a target; into= keeps its own framework")
-    if into is None and (options.allow_missing or options.skip_mismatched or roles or attrs):
-        raise OptionError("allow_missing, skip_mismatched, roles and attrs describe a target; pass into=")
-    with collector_paused():
+
+    def opened() -> tuple[Checkpoint, Options]:
+        options = Options(
+            rename, ignore, allow_missing, skip_mismatched, convention, roles, casting, attrs, verify, device, progress
+        )
+        if into is not None and backend is not None:
+            raise OptionError("backend= is for loading without a target; into= keeps its own framework")
+        if into is None and (options.allow_missing or options.skip_mismatched or roles or attrs):
+            raise OptionError("allow_missing, skip_mismatched, roles and attrs describe a target; pass into=")
         checkpoint = as_checkpoint(source, verify=verify)
-        try:
-            if into is None:
-                return _new_tree(checkpoint, backend or "numpy", options)
-            return Transfer(checkpoint, into, options).run()
-        finally:
-            if isinstance(source, str | os.PathLike):
-                checkpoint.close()
+        return closing.enter_context(checkpoint) if isinstance(source, str | os.PathLike) else checkpoint, options
+
+    def checked() -> Any:
+        checkpoint, options = opened()
+        return Transfer(checkpoint, into, options).cleared()
+
+    with collector_paused(), ExitStack() as closing:
+        return _new_tree(*opened(), backend or "numpy") if into is None else all_or_none(into, checked)
 
 
-def _new_tree(checkpoint: Checkpoint, backend_name: str, options: Options) -> Any:
+def _new_tree(checkpoint: Checkpoint, options: Options, backend_name: str) -> Any:
     backend, offer = registry.get(backend_name), Offer(checkpoint, options)
     problems = list(offer.problems)
     for dtype in {source.dtype for source in offer.sources.values()}:
@@ -89,7 +82,7 @@ def _new_tree(checkpoint: Checkpoint, backend_name: str, options: Options) -> An
     first_names: dict[Hashable, str] = {}
     firsts = {name: first_names.setdefault(checkpoint.tie_key(offer.original(name)), name) for name in offer.sources}
     sources: list[Source] = [offer.sources[name] for name in first_names.values()]
-    verify_sources(sources, checksums=options.verify)
+    checkpoint.verify_parts(sources, options.verify)
     made = create(
         sources, lambda source: backend.allocate(source.shape, source.dtype, options.device), options.progress
     )

@@ -1,6 +1,6 @@
 """One load: every check, and only then the writes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from paramkit.plans.pairing import Pairer
 from paramkit.plans.problems import pairing_problems
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast
-from paramkit.sources.integrity import verify
 from paramkit.sources.scans import same_values
 from paramkit.trees.slot import Slot, rebind, tie_groups
 from paramkit.trees.walk import Walk
@@ -112,7 +111,9 @@ class Transfer:
         self.problems += self._reordered_optimizers()
         try:
             parts = [part for write in self.writes for part in write.local_parts()]
-            verify(parts + [source for _, _, source in rivals], checksums=self.options.verify)
+            for write, _, other in rivals:
+                parts += write.local_parts(other) if other.shape == write.source.shape else []
+            self.offer.checkpoint.verify_parts(parts, self.options.verify)
             self.problems += map(str, (*overflow_errors(self.writes), *clash_errors(self.writes)))
             self.problems += _disagreements(rivals)
         except ParamkitError as error:
@@ -141,10 +142,14 @@ class Transfer:
             if theirs is not None and ours is not None and theirs != ours:
                 yield slot, ours, theirs
 
-    def run(self) -> Any:
-        """Returns the target, or its successor if it is immutable."""
+    def cleared(self) -> tuple[Walk, Callable[[], Any]]:
+        """Raises if there are problems. Otherwise gives the target's walk, and the function that writes it."""
         if self.problems:
             raise LoadError.listing(self.offer.checkpoint.label, self.problems)
+        return self.walk, self._write
+
+    def _write(self) -> Any:
+        """Returns the target, or its successor if it is immutable."""
         attrs = list(self.differing_attrs()) if self.options.attrs else []
         commit(self.writes, self.options.device, self.options.progress)
         rebind(self.constants)

@@ -1,26 +1,75 @@
 """Sources computed from others: pieces side by side, sums, and element-wise functions."""
 
+import bisect
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
 from paramkit.errors import DTypeError, LayoutError, ShapeError
 from paramkit.sources.base import Source
 from paramkit.sources.memory import part_of
+from paramkit.sources.stored import FileSource
 from paramkit.sources.views import View
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.regions import Region, Shape, intersect, relative, shape_of, show, whole
+
+_FEW_PIECES = 8
+
+
+class Part(View):
+    """One region of a Source. It costs far less than `source[region]`, which takes any index."""
+
+    __slots__ = ("_region",)
+
+    def __init__(self, base: Source, region: Region, shape: Shape) -> None:
+        self.base, self._region = base, region
+        self.shape, self.dtype, self.convention, self.role = shape, base.dtype, base.convention, base.role
+
+    def _outer(self, region: Region) -> Region:
+        pairs = zip(region, self._region, strict=True)
+        return tuple([slice(axis.start + own.start, axis.stop + own.start) for axis, own in pairs])
+
+    def read(self, region: Region, out: Array) -> None:
+        self.base.read(self._region if out.shape == self.shape else self._outer(region), out)
+
+    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
+        return [(self.base, self._outer(region))]
+
+    def storage_order(self) -> Sequence[int]:
+        return self.base.storage_order()
+
+    def identity(self) -> Hashable:
+        return self.base.identity(), tuple([(axis.start, axis.stop) for axis in self._region])
+
+
+def part(source: Source, region: Region) -> Source:
+    """A region of `source`, as the plainest Source that reads it: the engine and the writer are quickest on those."""
+    if isinstance(source, Pieces) and len(source.pieces) == 1 and source.pieces[0][0] == region:
+        return source.pieces[0][1]
+    shape = shape_of(region)
+    if shape == source.shape:
+        return source
+    if type(source) is FileSource and source.strides is None and shape[1:] == source.shape[1:]:
+        skip = region[0].start * math.prod(shape[1:]) * source.dtype.itemsize
+        return FileSource(source.file, source.offset + skip, shape, source.dtype)
+    if isinstance(source, Pieces):
+        for place, piece in source.near(region):
+            if place == region:
+                return piece
+    return Part(source, region, shape)
 
 
 class Pieces(Source):
     """Sources that each hold one region of a whole. Regions do not overlap, but may leave gaps."""
 
-    __slots__ = ("pieces",)
+    __slots__ = ("pieces", "_sorted")
 
     def __init__(self, shape: Shape, dtype: DType, pieces: Sequence[tuple[Region, Source]]) -> None:
         super().__init__(shape, dtype)
         self.pieces = pieces
+        self._sorted: _Sorted | None = None
 
     def read(self, region: Region, out: Array) -> None:
         for common, place, piece in self._covering(region):
@@ -29,9 +78,18 @@ class Pieces(Source):
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         return [(piece, relative(common, place)) for common, place, piece in self._covering(region)]
 
+    def near(self, region: Region) -> Sequence[tuple[Region, Source]]:
+        """Every piece that meets `region`, and few others."""
+        if len(self.pieces) <= _FEW_PIECES:
+            return self.pieces
+        self._sorted = self._sorted or _Sorted(self.pieces)
+        return self._sorted.near(region)
+
     def _covering(self, region: Region) -> list[tuple[Region, Region, Source]]:
         found = [
-            (common, place, piece) for place, piece in self.pieces if (common := intersect(place, region)) is not None
+            (common, place, piece)
+            for place, piece in self.near(region)
+            if (common := intersect(place, region)) is not None
         ]
         if sum(math.prod(shape_of(common)) for common, _, _ in found) != math.prod(shape_of(region)):
             raise LayoutError(
@@ -42,6 +100,21 @@ class Pieces(Source):
 
     def storage_order(self) -> Sequence[int]:
         return self.pieces[0][1].storage_order() if self.pieces else super().storage_order()
+
+
+class _Sorted:
+    """Pieces in their order along the axis that tells most of them apart."""
+
+    def __init__(self, pieces: Sequence[tuple[Region, Source]]) -> None:
+        axes = range(len(pieces[0][0]))
+        self._axis = axis = max(axes, key=lambda axis: len({place[axis].start for place, _ in pieces}))
+        self._pieces = sorted(pieces, key=lambda piece: piece[0][axis].start)
+        self._starts = [place[axis].start for place, _ in self._pieces]
+        self._reach = list(itertools.accumulate([place[axis].stop for place, _ in self._pieces], max))
+
+    def near(self, region: Region) -> Sequence[tuple[Region, Source]]:
+        span = region[self._axis]
+        return self._pieces[bisect.bisect_right(self._reach, span.start) : bisect.bisect_left(self._starts, span.stop)]
 
 
 class Mapped(View):

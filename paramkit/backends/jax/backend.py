@@ -1,12 +1,12 @@
 """JAX arrays, which are replaced, and NNX variables, which are kept. A lazy one is a ShapeDtypeStruct."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from paramkit.backends.jax import lazy, nodes, placement
+from paramkit.backends.jax import lazy, nodes, placement, sharding
 from paramkit.backends.jax.attributes import JaxAttributes
 from paramkit.backends.jax.variables import imported_nnx, is_key, is_variable, value_of
 from paramkit.backends.node import Node
@@ -14,8 +14,10 @@ from paramkit.backends.protocol import PENDING, Backend, Declaration, Draft, Spe
 from paramkit.errors import UnsupportedError
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
+from paramkit.sources.held import Job, Placement
 from paramkit.values.dtypes import DType, as_dtype
-from paramkit.values.regions import PartialShape, Region, Shape
+from paramkit.values.layout import Layout
+from paramkit.values.regions import PartialShape, Shape
 
 _KEY_TAG = "jax.random.key:"
 _TRACED = "it is being traced; call paramkit outside jax.jit and other transformations"
@@ -56,10 +58,10 @@ class JaxBackend(JaxAttributes, Backend):
 
     def draft(self, tensor: Any, shape: Shape, dtype: DType, device: Any) -> Draft:
         value = value_of(tensor)
-        sharding = placement.sharding_of(value)
-        if sharding is None and isinstance(value, jax.ShapeDtypeStruct):
-            sharding = placement.as_sharding(device)
-        pieces, finish = placement.allocate(shape, dtype, sharding)
+        place = placement.sharding_of(value)
+        if place is None and isinstance(value, jax.ShapeDtypeStruct):
+            place = placement.as_sharding(device)
+        pieces, finish = placement.allocate(shape, dtype, place)
         return Draft(pieces, lambda: self.install(tensor, finish()))
 
     def install(self, tensor: Any, values: Any) -> Any:
@@ -71,6 +73,12 @@ class JaxBackend(JaxAttributes, Backend):
             held[...] = values
         else:
             tensor.set_raw_value(values)
+        return tensor
+
+    def adopt(self, tensor: Any, sharded: Any) -> Any:
+        if not is_variable(tensor):
+            return sharded
+        tensor.set_raw_value(jax.new_ref(sharded) if isinstance(tensor.get_raw_value(), jax.Ref) else sharded)
         return tensor
 
     def refuses(self, dtype: DType) -> str | None:
@@ -93,12 +101,29 @@ class JaxBackend(JaxAttributes, Backend):
     def node(self, cls: type) -> Node | None:
         return nodes.node(cls)
 
-    def regions(self, tensor: Any) -> Sequence[Region] | None:
-        sharding = placement.sharding_of(value_of(tensor))
-        if sharding is None or sharding.is_fully_replicated:
+    def placement(self, tensor: Any) -> Placement | None:
+        value = value_of(tensor)
+        place = placement.sharding_of(value)
+        if place is None or isinstance(place, jax.sharding.SingleDeviceSharding):
             return None
-        shape: Any = self.describe(tensor)[0]
-        return placement.local_regions(sharding, shape)
+        shape: Any = self.describe(value)[0]
+        return placement.of(place, shape)
+
+    def job(self, tensors: Iterable[Any]) -> Job | None:
+        places = (placement.sharding_of(value_of(tensor)) for tensor in tensors)
+        is_shared = sharding.is_distributed() and any(p is not None and not p.is_fully_addressable for p in places)
+        return sharding.job() if is_shared else None
+
+    def stand_in(self, tensor: Any, layout: Layout, shape: Shape, dtype: DType) -> Any:
+        value = value_of(tensor)
+        shape, dtype = (value.shape, value.dtype) if is_key(value) else (shape, dtype)
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding.from_layout(layout, shape, None))
+
+    def to_layout(self, native: Any, ndim: int) -> Layout | None:
+        return sharding.to_layout(native, ndim) if isinstance(native, jax.sharding.NamedSharding) else None
+
+    def from_layout(self, layout: Layout, shape: Shape | None, mesh: Any) -> Any:
+        return sharding.from_layout(layout, shape, mesh)
 
     def tag(self, tensor: Any) -> str | None:
         value = value_of(tensor)

@@ -1,21 +1,27 @@
 """Moving JAX arrays, on one device or many, to and from the host."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from paramkit.backends.jax import sharding as layouts
 from paramkit.backends.protocol import Draft
+from paramkit.backends.splits import check_summed
 from paramkit.errors import OptionError
 from paramkit.sources.array import ArraySource, FetchedSource
 from paramkit.sources.base import Source
-from paramkit.sources.composite import Pieces
-from paramkit.sources.memory import allocate_aligned
+from paramkit.sources.held import Held, Placement
+from paramkit.sources.memory import allocate_aligned, part_of
 from paramkit.values.dtypes import Array, DType, as_dtype
 from paramkit.values.regions import Region, Shape, shape_of
 
 Bounds = tuple[tuple[int, int], ...]  # a region that can be hashed
+
+_SMALL_BYTES = 1 << 16  # such a tensor is read in one go, and JAX cuts it up
 
 
 def sharding_of(value: Any) -> Any:
@@ -43,15 +49,31 @@ def as_sharding(device: Any) -> Any:
     return jax.sharding.SingleDeviceSharding(device)
 
 
-def local_regions(sharding: Any, shape: Shape) -> Sequence[Region]:
-    return [_region(bounds) for bounds in _holders(sharding, shape)]
+def of(sharding: Any, shape: Shape) -> Placement:
+    return _examined(sharding, shape)[0]
 
 
-def _holders(sharding: Any, shape: Shape) -> dict[Bounds, list[Any]]:
-    holders: dict[Bounds, list[Any]] = {}
-    for device, index in sharding.addressable_devices_indices_map(shape).items():
-        holders.setdefault(_bounds(index, shape), []).append(device)
-    return holders
+@lru_cache(maxsize=4096)
+def _examined(sharding: Any, shape: Shape) -> tuple[Placement, dict[Any, int]]:
+    """Also, for each local device, which of the regions it holds."""
+    is_named = isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.axis_names
+    if layout := layouts.to_layout(sharding, len(shape)) if is_named else None:
+        check_summed(layout)
+    distinct: dict[Bounds, int] = {}
+    held = {
+        device: distinct.setdefault(_bounds(index, shape), len(distinct))
+        for device, index in sharding.addressable_devices_indices_map(shape).items()
+    }
+    devices = list(sharding.mesh.devices.flat) if is_named else []
+    placed = Placement(
+        layout,
+        [rank for rank, device in enumerate(devices) if device in held],
+        list(map(_region, distinct)),
+        sharding.is_fully_addressable or (sharding.is_fully_replicated and bool(held)),
+        tuple([device.process_index for device in devices]),
+        None if sharding.is_fully_addressable else layouts.job(),
+    )
+    return placed, held
 
 
 def _bounds(index: Sequence[slice], shape: Shape) -> Bounds:
@@ -67,21 +89,29 @@ def allocate(shape: Shape, dtype: DType, sharding: Any) -> Draft:
     if sharding is None or isinstance(sharding, jax.sharding.SingleDeviceSharding):
         array = allocate_aligned(shape, dtype)
         return Draft(((None, array),), lambda: jax.device_put(array, sharding))
-    holders = _holders(sharding, shape)
-    arrays = {bounds: allocate_aligned(shape_of(_region(bounds)), dtype) for bounds in holders}
+    placed, _ = _examined(sharding, shape)
+    if placed.complete and math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+        whole = np.empty(shape, dtype)
+        return Draft(
+            ((None, whole),), lambda: _assembled(shape, dtype, sharding, [part_of(whole, r) for r in placed.regions])
+        )
+    arrays = [allocate_aligned(shape_of(region), dtype) for region in placed.regions]
+    return Draft(list(zip(placed.regions, arrays, strict=True)), lambda: _assembled(shape, dtype, sharding, arrays))
 
-    def finish() -> Any:
-        return jax.make_array_from_callback(shape, sharding, lambda index: arrays[_bounds(index, shape)], dtype)
 
-    return Draft([(_region(bounds), array) for bounds, array in arrays.items()], finish)
+def _assembled(shape: Shape, dtype: DType, sharding: Any, pieces: Sequence[Array]) -> Any:
+    placed, _ = _examined(sharding, shape)
+    by_bounds = {_bounds(region, shape): piece for region, piece in zip(placed.regions, pieces, strict=True)}
+    return jax.make_array_from_callback(shape, sharding, lambda index: by_bounds[_bounds(index, shape)], dtype)
 
 
 def source(array: Any) -> Source:
     if isinstance(array.sharding, jax.sharding.SingleDeviceSharding):
         return _on_one_device(array)
-    shards = {_bounds(shard.index, array.shape): shard.data for shard in array.addressable_shards}
-    pieces = [(_region(bounds), _on_one_device(data)) for bounds, data in shards.items()]
-    return Pieces(array.shape, as_dtype(array.dtype), pieces)
+    placed, held = _examined(array.sharding, array.shape)
+    shards = {held[shard.device]: shard.data for shard in array.addressable_shards}
+    pieces = [_on_one_device(shards[index]) for index in range(len(shards))]
+    return Held(array.shape, as_dtype(array.dtype), placed, pieces)
 
 
 def _on_one_device(array: Any) -> Source:

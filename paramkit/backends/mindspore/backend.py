@@ -11,7 +11,7 @@ import mindspore as ms
 import numpy as np
 from mindspore.common.api import _pynative_executor
 
-from paramkit.backends.mindspore import cells, lazy
+from paramkit.backends.mindspore import cells, lazy, sharding
 from paramkit.backends.mindspore.attributes import MindSporeAttributes
 from paramkit.backends.node import Node
 from paramkit.backends.protocol import Backend, Draft, Spec, footprint
@@ -20,6 +20,7 @@ from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.memory import prefer_huge_pages, view_at
 from paramkit.values.dtypes import NAMES, Array, DType, dtype_named, name_of
+from paramkit.values.layout import Layout
 from paramkit.values.regions import PartialShape, Shape
 
 _DTYPES = {name: getattr(ms, field) for name in NAMES if hasattr(ms, field := "bool_" if name == "bool" else name)}
@@ -88,6 +89,12 @@ class MindSporeBackend(MindSporeAttributes, Backend):
 
     def node(self, cls: type) -> Node | None:
         return cells.node(cls)
+
+    def to_layout(self, native: Any, ndim: int) -> Layout | None:
+        return sharding.to_layout(native, ndim)
+
+    def from_layout(self, layout: Layout, shape: Shape | None, mesh: Any) -> Any:
+        return sharding.from_layout(layout, shape, mesh)
 
     def own_name(self, tensor: Any) -> str | None:
         return tensor.name if isinstance(tensor, ms.Parameter) else None

@@ -1,6 +1,6 @@
 """Paddle tensors and parameters. A lazy one has a shape and no allocation."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,15 +9,17 @@ from paddle.base.framework import EagerParamBase
 from paddle.nn.initializer.lazy_init import lazy_init_helper
 
 from paramkit.backends.node import Node
-from paramkit.backends.paddle import layers
+from paramkit.backends.paddle import layers, sharding
 from paramkit.backends.paddle.attributes import PaddleAttributes
 from paramkit.backends.protocol import PENDING, Backend, Draft, Spec, footprint
 from paramkit.errors import OptionError, UnsupportedError
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
+from paramkit.sources.held import Held, Job, Placement
 from paramkit.sources.memory import prefer_huge_pages, view_at
 from paramkit.values.dtypes import Array, DType, dtype_named, name_of
-from paramkit.values.regions import PartialShape, Shape
+from paramkit.values.layout import Layout
+from paramkit.values.regions import PartialShape, Shape, shape_of
 
 # Paddle's NumPy interface takes uint16 for bfloat16 and gives float8 as int8, so values never go through it.
 _STORED = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
@@ -50,13 +52,18 @@ class PaddleBackend(PaddleAttributes, Backend):
         shape = tuple(tensor.shape)
         # An empty tensor never has an allocation, so it is lazy only while an initialiser waits.
         filled = tensor._is_initialized() or (
-            0 in shape and not getattr(tensor, "_init_func", None) and not hasattr(tensor, PENDING)
+            (0 in shape or (tensor.is_dist() and sharding.holds_nothing(tensor)))
+            and not getattr(tensor, "_init_func", None)
+            and not hasattr(tensor, PENDING)
         )
         return shape, _numpy_dtype(tensor.dtype), filled
 
     def source(self, tensor: Any) -> Source:
         if not tensor.is_dense():
-            raise UnsupportedError(_NOT_DENSE)
+            if not (placed := self.placement(tensor)):
+                raise UnsupportedError(_NOT_DENSE)
+            pieces = [self.source(tensor._local_value()) for _ in placed.regions]
+            return Held(tuple(tensor.shape), _numpy_dtype(tensor.dtype), placed, pieces)
         return ArraySource(_view(tensor.detach() if _on_host(tensor) else tensor.cpu()))
 
     def declare(self, shape: PartialShape | None, dtype: DType, name: str | None) -> Any:
@@ -73,7 +80,25 @@ class PaddleBackend(PaddleAttributes, Backend):
         return Draft(((None, array),), lambda: tensor if place is None else tensor._copy_to(place, True))
 
     def draft(self, tensor: Any, shape: Shape, dtype: DType, device: Any) -> Draft:
-        return super().draft(tensor, shape, dtype, tensor.place if tensor._is_initialized() else device)
+        device = tensor.place if tensor._is_initialized() else device
+        if not (placed := self.placement(tensor)):
+            return super().draft(tensor, shape, dtype, device)
+        if not placed.regions:
+            return Draft((), lambda: _settled(tensor))
+        (region,) = placed.regions
+        if tensor._is_initialized() and _on_host(tensor):
+            self.wrote([tensor])
+            return Draft(((region, _view(tensor._local_value())),), lambda: tensor)
+        ((_, out),), finish = self.allocate(shape_of(region), dtype, device)
+
+        def install() -> Any:
+            if tensor._is_initialized():
+                self.install(tensor._local_value(), finish())
+            else:
+                tensor.get_tensor()._share_data_with(sharding.around(finish(), tensor).get_tensor())
+            return _settled(tensor)
+
+        return Draft(((region, out),), install)
 
     def install(self, tensor: Any, values: Any) -> Any:
         if tensor._is_initialized() and tensor.shape == values.shape:
@@ -82,26 +107,28 @@ class PaddleBackend(PaddleAttributes, Backend):
             return tensor
         tensor.get_tensor()._share_data_with(values.get_tensor())
         if isinstance(tensor, EagerParamBase):
-            tensor._init_func = None  # or a later initialize() would overwrite the values
             tensor.clear_gradient(False)
-        return tensor
+        return _settled(tensor)
 
     def refuses(self, dtype: DType) -> str | None:
         return None if name_of(dtype) in _DTYPES else f"Paddle cannot store {dtype}"
 
     def obstacle(self, tensor: Any, renewing: bool) -> str | None:
-        return None if tensor.is_dense() else _NOT_DENSE
+        return None if tensor.is_dense() or tensor.is_dist() else _NOT_DENSE
 
     def identity(self, tensor: Any) -> Hashable:
-        if not tensor._is_initialized() or not tensor.is_dense():
+        if not tensor._is_initialized():
             return id(tensor)
+        if not tensor.is_dense():
+            piece = self.identity(tensor._local_value()) if tensor.is_dist() else None
+            return (*piece[:4], (piece[4], str(tensor.placements))) if isinstance(piece, tuple) else id(tensor)
         address, shape, itemsize = tensor.data_ptr(), tuple(tensor.shape), tensor.element_size()
         if strides := _byte_strides(tensor):
             return footprint(address, shape, strides, itemsize, tensor.dtype)
         return address, address + tensor.size * itemsize, shape, None, tensor.dtype
 
     def memory(self, tensor: Any) -> Array | None:
-        return _view(tensor) if _on_host(tensor) else None
+        return _view(tensor) if _on_host(tensor) and not tensor.is_dist() else None
 
     def wrote(self, tensors: Sequence[Any]) -> None:
         for tensor in tensors:
@@ -110,6 +137,26 @@ class PaddleBackend(PaddleAttributes, Backend):
 
     def node(self, cls: type) -> Node | None:
         return layers.node(cls)
+
+    def placement(self, tensor: Any) -> Placement | None:
+        return sharding.placement(tensor) if tensor.is_dist() else None
+
+    def job(self, tensors: Iterable[Any]) -> Job | None:
+        return sharding.job(tensors)
+
+    def stand_in(self, tensor: Any, layout: Layout, shape: Shape, dtype: DType) -> Any:
+        return sharding.stand_in(layout, shape, _DTYPES[name_of(dtype)])
+
+    def adopt(self, tensor: Any, sharded: Any) -> Any:
+        tensor._set_impl(sharded)
+        return tensor
+
+    def to_layout(self, native: Any, ndim: int) -> Layout | None:
+        is_ours = isinstance(native, tuple) and len(native) == 2 and sharding.is_mesh(native[0])
+        return sharding.to_layout(native[0], native[1], ndim) if is_ours else None
+
+    def from_layout(self, layout: Layout, shape: Shape | None, mesh: Any) -> Any:
+        return sharding.from_layout(layout, shape, mesh)
 
     def own_name(self, tensor: Any) -> str | None:
         return tensor.name if isinstance(tensor, EagerParamBase) else None
@@ -125,6 +172,12 @@ class PaddleBackend(PaddleAttributes, Backend):
             return build()
         with paddle.LazyGuard():
             return build()
+
+
+def _settled(tensor: Any) -> Any:
+    if isinstance(tensor, EagerParamBase):
+        tensor._init_func = None  # or a later initialize() would overwrite the values
+    return tensor
 
 
 def _on_host(tensor: Any) -> bool:

@@ -1,6 +1,6 @@
 """torch tensors and parameters. A lazy one is on the meta device, or an UninitializedParameter."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -9,13 +9,16 @@ from torch.nn.parameter import UninitializedTensorMixin
 
 from paramkit.backends.node import Node, Stateful
 from paramkit.backends.protocol import Backend, Draft, Spec, footprint
-from paramkit.backends.torch import host, lazy, modules
+from paramkit.backends.torch import dtensors, host, lazy, modules
 from paramkit.backends.torch.attributes import TorchAttributes
+from paramkit.backends.torch.dtensors import is_dtensor
 from paramkit.errors import OptionError, UnsupportedError
 from paramkit.sources.array import ArraySource, FetchedSource
 from paramkit.sources.base import Source
+from paramkit.sources.held import Job, Placement
 from paramkit.sources.memory import prefer_huge_pages
 from paramkit.values.dtypes import Array, DType
+from paramkit.values.layout import Layout
 from paramkit.values.regions import PartialShape, Shape
 
 _PLAIN = (Parameter, torch.Tensor)
@@ -35,6 +38,8 @@ class TorchBackend(TorchAttributes, Backend):
 
     def source(self, tensor: Any) -> Source:
         if problem := _opaque(tensor):
+            if is_dtensor(tensor):
+                return dtensors.source(self, tensor)
             raise UnsupportedError(problem)
         tensor = tensor.detach()
         if tensor.is_cpu:
@@ -59,6 +64,8 @@ class TorchBackend(TorchAttributes, Backend):
         return Draft(((None, host.view(tensor)),), lambda: tensor)
 
     def draft(self, tensor: Any, shape: Shape, dtype: DType, device: Any) -> Draft:
+        if is_dtensor(tensor):
+            return dtensors.draft(self, tensor, dtype, device)
         held, _, filled = self.describe(tensor)
         if filled and held == shape:
             return Draft(((None, host.sink(tensor)),), lambda: tensor)
@@ -70,11 +77,14 @@ class TorchBackend(TorchAttributes, Backend):
         return tensor
 
     def obstacle(self, tensor: Any, renewing: bool) -> str | None:
-        return _opaque(tensor) or (lazy.obstacle(tensor) if renewing else None)
+        problem = _opaque(tensor)
+        if problem and is_dtensor(tensor):
+            problem = _opaque(tensor._local_tensor)
+        return problem or (lazy.obstacle(tensor) if renewing else None)
 
     def identity(self, tensor: Any) -> Hashable:
         if type(tensor) not in _PLAIN and (isinstance(tensor, UninitializedTensorMixin) or _opaque(tensor)):
-            return id(tensor)
+            return dtensors.identity(self, tensor) if is_dtensor(tensor) else id(tensor)
         if tensor.layout is not torch.strided or tensor.is_meta or not (address := tensor.data_ptr()):
             return id(tensor)
         kind = (tensor.dtype, tensor.is_conj(), tensor.is_neg()) if _has_sign_bit(tensor) else tensor.dtype
@@ -83,6 +93,8 @@ class TorchBackend(TorchAttributes, Backend):
         return footprint(address, tensor.shape, host.byte_strides(tensor), tensor.itemsize, kind)
 
     def memory(self, tensor: Any) -> Array | None:
+        if type(tensor) not in _PLAIN and is_dtensor(tensor):
+            return None
         return host.view(tensor) if tensor.is_cpu and not _has_sign_bit(tensor) else None
 
     def wrote(self, tensors: Sequence[Any]) -> None:
@@ -93,7 +105,30 @@ class TorchBackend(TorchAttributes, Backend):
             super().cast(out, values)
 
     def node(self, cls: type) -> Node | Stateful | None:
-        return modules.node(cls)
+        node = modules.node(cls)
+        is_fsdp = any(base.__name__ == "FSDPModule" for base in cls.__mro__)
+        return dtensors.resharding(node) if is_fsdp and isinstance(node, Node) else node
+
+    def placement(self, tensor: Any) -> Placement | None:
+        return dtensors.placement(tensor) if type(tensor) not in _PLAIN and is_dtensor(tensor) else None
+
+    def job(self, tensors: Iterable[Any]) -> Job | None:
+        return dtensors.job(tensors)
+
+    def stand_in(self, tensor: Any, layout: Layout, shape: Shape, dtype: DType) -> Any:
+        return dtensors.sharding().stand_in(layout, shape, host.torch_dtype(dtype))
+
+    def adopt(self, tensor: Any, sharded: Any) -> Any:
+        return dtensors.successor(tensor, sharded)
+
+    def to_layout(self, native: Any, ndim: int) -> Layout | None:
+        if not (isinstance(native, tuple) and len(native) == 2 and isinstance(native[0], torch.distributed.DeviceMesh)):
+            return None
+        layout: Layout = dtensors.sharding().to_layout(*native, ndim)
+        return layout
+
+    def from_layout(self, layout: Layout, shape: Shape | None, mesh: Any) -> Any:
+        return dtensors.sharding().from_layout(layout, shape, mesh)
 
     def build_lazily(self, build: Callable[[], Any]) -> Any:
         return lazy.build_lazily(build)

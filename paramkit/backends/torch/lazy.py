@@ -134,9 +134,14 @@ def fill(tensor: Any, values: Any) -> None:
         tensor.data = values
         tensor.__class__ = tensor.cls_to_become
         return
-    hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     with torch.inference_mode(False):
         successor = torch.Tensor._make_subclass(type(tensor), values, tensor.requires_grad)
+    swap(tensor, successor)
+
+
+def swap(tensor: Any, successor: Any) -> None:
+    """`tensor` takes the contents of `successor`, and keeps its own attributes and hooks."""
+    hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     vars(successor).update(vars(tensor))
     torch.utils.swap_tensors(tensor, successor)
     if hooks[0]:
