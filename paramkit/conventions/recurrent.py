@@ -105,14 +105,18 @@ def _placed(cell: Cell, template: str, k: int, suffix: str) -> dict[str, Role]:
 
 def synonyms(prefix: str, leaf: str) -> list[tuple[str, str]]:
     """Other names for a leaf: a cell is a layer of one, and a stack is a list of either."""
-    parsed = _LEAF.fullmatch(leaf)
-    if not parsed:
+    if not (parsed := _LEAF.fullmatch(leaf)):
         return []
     tensor, k, rest = parsed[1], parsed[2] or "0", parsed[3]
     alone = [f"{tensor}_l0{rest}", tensor + rest]
-    found = [(f"{prefix}{k}.", name) for name in alone]
-    if k != "0":
-        return found
+    beside = [(prefix, name) for name in alone] if k == "0" else []
+    return [*beside, in_stack(prefix, leaf), *[(f"{prefix}{k}.", name) for name in alone]]
+
+
+def in_stack(prefix: str, leaf: str) -> tuple[str, str]:
+    """The one name that a leaf and its synonyms share: that in a stack like torch's."""
+    if not (parsed := _LEAF.fullmatch(leaf)) or parsed[2] not in (None, "0"):
+        return prefix, leaf
     outer, dot, index = prefix[:-1].rpartition(".")
-    in_stack = [(outer + dot, f"{tensor}_l{index}{rest}")] if index.isdecimal() else []
-    return [(prefix, name) for name in alone if name != leaf] + in_stack + found
+    prefix, index = (outer + dot, index) if index.isdecimal() else (prefix, "0")
+    return prefix, f"{parsed[1]}_l{index}{parsed[3]}"

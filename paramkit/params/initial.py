@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from paramkit import init
+from paramkit.conventions import recurrent
 from paramkit.conventions.tables import NORMS, leaves_of
 from paramkit.conventions.translate import canonical_leaves, stored_tensor
 from paramkit.errors import OptionError, ParamkitError
@@ -79,6 +80,8 @@ def _by_role(
             return zeros(shape, site.dtype)
         # What was chosen for a stored sum is meant for it once, and not for each of its terms.
         initializer = rules.get(path) or (chosen if name in firsts else None) or role_default(role.kind, name)
+        if role.kind in recurrent.GATES:
+            path = "".join(recurrent.in_stack(site.path, name))
         values = _layer_by_layer(initializer, Site(shape, site.dtype, site.seed, path, role.kind), role.stacked)
         return _with_zero_row(values, slot.settings().get("padding_index")) if role.kind == "embedding" else values
 

@@ -57,18 +57,21 @@ def stack(source: Any, layers: str) -> dict[str, Any]:
     """Stack repeated layers along a new first axis, for scan: with "h.*", each `h.0.x`, `h.1.x`, ... becomes `h.x`."""
     entries, sources = _opened(source)
     outer = _outer(layers)
-    groups: dict[str, dict[int, str]] = {}
+    groups: dict[tuple[str, str], dict[int, str]] = {}
+    counts: dict[str, int] = {}
     for name in _matching(f"{layers}.**", sources):
         *_, index, inner = patterns.captures(f"{layers}.**", name)
         if index.isdecimal():
-            head = name[: len(name) - len(inner) - bool(inner) - len(index) - 1]
-            groups.setdefault(f"{head}.{inner}".strip(".") if outer else inner, {})[int(index)] = name
+            head = name[: len(name) - len(inner) - bool(inner) - len(index) - 1] if outer else ""
+            groups.setdefault((head, inner), {})[int(index)] = name
+            counts[head] = max(counts.get(head, 0), int(index) + 1)
     if not groups:
         raise OptionError(f"the last * of {layers!r} matches no index; it should stand for 0, 1, ...")
     changes: Changes = []
-    for name, members in groups.items():
-        if max(members) >= len(members):
-            absent = min(set(range(len(members))) - members.keys())
+    for (head, inner), members in groups.items():
+        name = f"{head}.{inner}".strip(".")
+        if len(members) < counts[head]:
+            absent = next(index for index in range(counts[head]) if index not in members)
             raise OptionError(f"cannot stack {shown(name)}: layer {absent} has no such entry; leave the others out")
         pieces = [sources[members[index]] for index in range(len(members))]
         changes.append((name, _joined(name, [_restacked(piece, piece[None], 1) for piece in pieces], 0)))

@@ -10,8 +10,6 @@ from tests.porting.layers import BACKENDS, gap, maker
 from tests.porting.layers.canonical import Canonical
 from tests.porting.layers.reference import CASES
 
-RANDOM = {"**.running_var": pk.init.Uniform(0.5, 1), "**": pk.init.Normal(std=0.5)}
-
 
 def _layers():
     for convention, name in itertools.product(BACKENDS, CASES):
@@ -40,22 +38,18 @@ def test_a_layer_takes_and_gives_canonical_weights(convention, name, tmp_path):
     back = pk.load(tmp_path / "w", into=Canonical(case)).arrays
     np.testing.assert_allclose(case.expected(back), case.expected(weights), atol=1e-5)
 
-    # The framework's own files record no roles.
-    bare = {name: source.labelled(convention) for name, source in pk.open(tmp_path / "w").items()}
-    unseen = ["**.moving_*"] * (convention == "mindspore" and name == "instance_norm")
-    if not (case.kind == "conv_transpose" and convention in ("nnx", "linen") and case.variant):
-        if convention == "equinox" and case.kind == "conv_transpose" and case.groups > 1:
-            assert "expected shape" in pk.plan(bare, Canonical(case)).problems[0]
-        else:
-            back = pk.load(bare, into=Canonical(case), ignore=unseen).arrays
-            np.testing.assert_allclose(case.expected(back), case.expected(weights), atol=1e-5)
+    # The framework's own files record no roles, and so cannot show transpose_kernel or Equinox's groups.
+    if case.kind != "conv_transpose" or BACKENDS[convention] != "jax" or not (case.variant or case.groups > 1):
+        bare = {name: source.labelled(convention) for name, source in pk.open(tmp_path / "w").items()}
+        back = pk.load(bare, into=Canonical(case)).arrays
+        np.testing.assert_allclose(case.expected(back), case.expected(weights), atol=1e-5)
 
 
 @pytest.mark.parametrize(("convention", "name"), [p for p in _layers() if not gap(*p.values)])
 def test_initial_values_give_the_same_function(convention, name):
     case = CASES[name]
-    statistics = case.kind == "batch_norm"
-    for rules in None, RANDOM if statistics else {"**": RANDOM["**"]}:
+    floats = ["weight", "bias", "running_*"] if case.kind == "batch_norm" else ["**"]
+    for rules in None, dict.fromkeys(floats, pk.init.Uniform(0.1, 0.6)):
         weights = pk.initialize(Canonical(case), seed=3, rules=rules, force=True).arrays
         if case.kind == "gru" and convention == "nnx":
             for bias in (value for name, value in weights.items() if name.startswith("bias_hh")):

@@ -20,7 +20,7 @@ def _around_cell(layer: Any) -> Variant | None:
 def _stack(stack: Any) -> Variant | None:
     """Each tensor has a name in its cell, and one like torch's.
 
-    Paddle deals the latter out in order, so they slip if the layer has projections or was built without biases.
+    Paddle deals the latter out in order, so they slip if the layer has projections.
     """
     if not (variant := _around_cell(stack[0])):
         return None
