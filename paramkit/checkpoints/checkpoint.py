@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -16,7 +17,7 @@ from paramkit.formats.native.notes import NotedContents, Notes
 from paramkit.params.given import filled_source
 from paramkit.sources import integrity, scattered
 from paramkit.sources.base import Source
-from paramkit.sources.held import Held
+from paramkit.sources.held import Held, Placement
 from paramkit.trees.slot import Slot
 from paramkit.trees.walk import Walk
 from paramkit.values.dtypes import dtype_named
@@ -142,7 +143,7 @@ class LiveCheckpoint(Checkpoint):
 class Unreadable(Source):
     """A tensor that has no values to give. That matters only if something wants them."""
 
-    __slots__ = ("error",)
+    __slots__ = ("error", "placement")
 
     def __init__(self, slot: Slot, error: ParamkitError) -> None:
         try:
@@ -151,6 +152,9 @@ class Unreadable(Source):
             shape, dtype = None, dtype_named("float32")
         super().__init__(tuple([size or 1 for size in shape or ()]), dtype, slot.convention)
         self.role, self.error = slot.role, error
+        self.placement: Placement | None = None  # so that a save tells the other ranks of the error
+        with suppress(ParamkitError):
+            self.placement = slot.backend.placement(slot.tensor)
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         raise self.error

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from paramkit.checkpoints import background, sharded_rounds
-from paramkit.checkpoints.checkpoint import Checkpoint, LiveCheckpoint
+from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.sharded_listing import Listing, placements
 from paramkit.errors import LayoutError, OptionError
 from paramkit.formats import atomic
 from paramkit.formats.native import checksums, directory, manifest, writer
 from paramkit.formats.native.index import Generation
 from paramkit.formats.native.notes import Notes
-from paramkit.params.agreement import agreed, job_of
+from paramkit.params.agreement import agreed
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter, Progress
@@ -75,19 +75,13 @@ def save(
     return background.start(lambda: saving.write(channel), folder)
 
 
-def _job(checkpoint: Checkpoint) -> Job | None:
-    if isinstance(checkpoint, LiveCheckpoint):  # which also knows of tensors that are lazy, or cannot be read
-        return job_of(checkpoint.walk)
-    return next((placement.job for placement in _placements(checkpoint) if placement.job), None)
-
-
 class _Save:
     """Making one runs every check, in every process. `write` then needs nothing but the disk."""
 
     def __init__(
         self, checkpoint: Checkpoint, folder: str, wait: bool, progress: Progress | None, max_bytes: int | None
     ) -> None:
-        self.job = job = _job(checkpoint)
+        self.job = job = next((placed.job for placed in _placements(checkpoint) if placed.job), None)
         self._folder, self._progress, self._max_bytes = folder, progress, max_bytes
         gather = job.gather if job else None
         listing: Listing
@@ -98,7 +92,7 @@ class _Save:
                 raise OptionError(f"the size of a shard is a positive number of bytes, not {max_bytes!r}")
             directory.check_usable(folder)
             listing = Listing(checkpoint)
-            return checksums.digest("\n".join(listing.outline())) if job else "", list(map(list, listing.held))
+            return checksums.digest("\n".join(listing.outline()).encode()) if job else "", list(map(list, listing.held))
 
         outlines, held = zip(*agreed(gather, describe, _KEPT), strict=True)
         if job and len(set(outlines)) > 1:
@@ -182,5 +176,5 @@ def _difference(job: Job, outline: list[str], other: int) -> LayoutError:
     first, second = next(pair for pair in pairs if pair[0] != pair[1])
     return LayoutError(
         f"every rank must save the same tensors, but where rank 0 has {first}, rank {other} has {second}; "
-        "save what only some ranks have to paths of its own"
+        "leave out what only some ranks have, and save that on its own"
     )

@@ -7,7 +7,7 @@ import msgspec
 from paramkit.checkpoints.checkpoint import Checkpoint, Unreadable
 from paramkit.errors import LayoutError
 from paramkit.formats.native import checksums, index, manifest
-from paramkit.formats.native.grid import NOBODY, Grid
+from paramkit.formats.native.grid import NOBODY, Grid, check_count
 from paramkit.formats.native.index import Index, Kind, Spread
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Mapped, Pieces, part
@@ -25,8 +25,8 @@ _SMALL_BYTES = checksums.BLOCK_BYTES
 
 def placements(source: Source) -> Iterator[Placement]:
     """Those of the live sharded tensors that `source` is made from."""
-    if isinstance(source, Held):
-        yield source.placement
+    if isinstance(source, Held | Unreadable):
+        yield from [source.placement] if source.placement else []
     elif isinstance(source, View):
         yield from placements(source.base)
     elif isinstance(source, Pieces):
@@ -90,7 +90,7 @@ class Listing:
         if placement and len(placement.ranks) == layout.mesh.size > 1 and source.nbytes <= _SMALL_BYTES:
             return None
         ranks = placement.ranks if placement else range(layout.mesh.size)
-        key = layout, placement and placement.processes, placement and tuple(ranks)
+        key = layout, len(layout.spec), placement and placement.processes, placement and tuple(ranks)
         if key not in self._spreads:
             self._spreads[key] = len(self._layouts)
             self._layouts.append(layout)
@@ -137,6 +137,7 @@ class Listing:
         Without `writers`, each rank is its own.
         """
         writers = writers or [None] * len(self._layouts)
+        check_count([self._layouts[spread] for _, _, spread in self._kinds if spread is not None])
         grids = [self._grid(kind, writers) for kind in range(len(self._kinds))]
         everyone = sorted({0}.union(*[grid.bytes_by_writer for grid in grids]))
         mine = [[(show(c.region), c) for c in grid.cells if own is None or c.writer == own] for grid in grids]

@@ -52,7 +52,7 @@ def join(folder: str, key: str, rank: int) -> Generation:
 def _without_abandoned(folder: str, rank: int, process: background.Process) -> list[OwnFile]:
     """The claims of unfinished saves. One that another process made for this rank shows that the job was restarted."""
     kept = directory.kept_generations(folder)
-    latest = max(kept).number if len(kept) == 1 else 0
+    latest = max(kept).number if kept else 0
     claims = [file for file in directory.own_files(folder) if file.process and file.generation.number > latest]
     interrupted = {claim.generation for claim in claims if claim.writer == rank and claim.process != process.token}
     stale = [c for c in claims if c.generation in interrupted and (c.writer == rank or c.time < process.start)]

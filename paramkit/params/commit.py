@@ -10,10 +10,13 @@ from paramkit.params.overlap import copy_endangered_sources
 from paramkit.params.write import Write
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast, part
-from paramkit.sources.engine import Copy, Meter, Progress, copy
+from paramkit.sources.engine import Copy, Meter, Progress, Sink, copy
+from paramkit.sources.integrity import origins
+from paramkit.sources.memory import copy_array
 from paramkit.trees.slot import Slot, rebind
+from paramkit.values.dtypes import Array
 from paramkit.values.names import listed
-from paramkit.values.regions import shape_of
+from paramkit.values.regions import Region, intersect, relative, shape_of
 
 _BATCH_BYTES = 32 << 20  # how much is staged, beside the tensors that it will replace
 
@@ -109,14 +112,33 @@ def create(sources: Sequence[Source], allocate: Callable[[Source], Draft], progr
 
 
 def _fill(drafts: Iterable[tuple[Source, Draft]], meter: Meter | None) -> None:
-    copy(
-        [
-            (source if region is None else part(source, region), out)
-            for source, draft in drafts
-            for region, out in draft.pieces
-        ],
-        meter,
-    )
+    jobs: list[Copy] = []
+    for source, (pieces, _) in drafts:
+        if len(pieces) > 1 and (sink := _dealer(source, pieces)):
+            jobs.append((source, sink))
+        else:
+            jobs += [(source if region is None else part(source, region), out) for region, out in pieces]
+    copy(jobs, meter)
+
+
+def _dealer(source: Source, pieces: Sequence[tuple[Any, Any]]) -> Sink | None:
+    """Pieces that are columns of a file or of random values would each go through all the rows. This does so once."""
+    if any(isinstance(out, Sink) for _, out in pieces) or sum([out.size for _, out in pieces]) != source.size:
+        return None
+    origin, region = next(origins(source, pieces[0][0]), (source, ()))
+    if (
+        len(region) < 2
+        or origin.extent()
+        or shape_of(region)[(last := origin.storage_order()[-1])] == origin.shape[last]
+    ):
+        return None
+
+    def deal(chunk: Region, values: Array) -> None:
+        for place, out in pieces:
+            if common := intersect(place, chunk):
+                copy_array(out[relative(common, place)], values[relative(common, chunk)])
+
+    return Sink(deal)
 
 
 def _batches(sizes: Sequence[int]) -> Iterator[slice]:

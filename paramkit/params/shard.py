@@ -14,7 +14,7 @@ from paramkit.trees.slot import Slot, rebind, tie_groups
 from paramkit.trees.walk import Walk
 from paramkit.values import patterns
 from paramkit.values.layout import Layout
-from paramkit.values.names import listed
+from paramkit.values.names import listed, shown
 
 Model = TypeVar("Model")
 
@@ -33,7 +33,12 @@ def shard(model: Model, layouts: Mapping[str, Layout | None]) -> Model:
     A lazy parameter stays lazy. Of a filled one, each process keeps its pieces of its own values: nothing is sent.
     """
     walk = Walk(model)
-    chosen, idle = patterns.assign(layouts, {slot.name for slot in walk.tensors})
+    for state in walk.states:
+        if state.rule.members:
+            raise UnsupportedError(f"{shown(state.name)} is an optimiser; shard the model first, and then make it")
+    chosen, idle = patterns.assign(
+        layouts, {slot.name for slot in walk.tensors if slot.place and slot.place.root is walk.root}
+    )
     if wrong := [pattern for pattern, layout in layouts.items() if not isinstance(layout, Layout | None)]:
         raise OptionError(f"expected a pk.Layout for {wrong[0]!r}; pk.layouts.from_native converts a framework's own")
     if idle:

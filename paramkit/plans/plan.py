@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar, cast
 
 from paramkit.checkpoints.checkpoint import as_checkpoint
-from paramkit.errors import LoadError, ParamkitError
+from paramkit.errors import LoadError
 from paramkit.params.agreement import all_or_none, job_of
 from paramkit.plans import report
 from paramkit.plans.options import Options
@@ -25,12 +25,12 @@ class Plan(Generic[Model]):
 
     def __init__(self, source: Any, target: Model, options: Options) -> None:
         self._source, self._target = source, target
-        self._transfer: Transfer | ParamkitError
+        self._transfer: Transfer | Exception
         try:
             with collector_paused():
                 self._transfer = Transfer(as_checkpoint(source, verify=options.verify), target, options)
                 self._stamps = _stamps(self._transfer)
-        except ParamkitError as error:
+        except Exception as error:
             if not job_of(Walk(target, anything=True)):
                 raise
             self._transfer = error  # planning never communicates, so the other ranks learn of it in `apply`

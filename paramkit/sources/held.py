@@ -1,5 +1,6 @@
 """A sharded tensor as one process sees it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -39,14 +40,18 @@ class Placement:
     ) -> "Placement":
         """For a process that is one rank of the mesh or, with None, outside it."""
         ranks = () if rank is None else (rank,)
-        sizes = dict(zip(layout.mesh.names, layout.mesh.shape, strict=True))
-        is_whole = all(sizes[name] == 1 for group in splitting_axes(layout) for name in group)
+        is_whole = piece_count(layout) == 1
         return cls(layout, ranks, [layout.region(shape, r) for r in ranks], is_whole and bool(ranks), processes, job)
 
 
 def splitting_axes(layout: Layout) -> list[tuple[str, ...]]:
     """For each entry of the spec, the mesh axes that it names, outermost first."""
     return [(entry,) if isinstance(entry, str) else entry or () for entry in layout.spec]
+
+
+def piece_count(layout: Layout) -> int:
+    mesh = layout.mesh
+    return math.prod([mesh.shape[mesh.names.index(name)] for group in splitting_axes(layout) for name in group])
 
 
 class Held(Pieces):

@@ -19,9 +19,9 @@ _TIMEOUT_MS = 30 * 60 * 1000  # for a process that lives and never calls; JAX no
 
 def to_layout(sharding: Any, ndim: int) -> Layout:
     spec, mesh = sharding.spec, sharding.mesh
-    if any(entry is PartitionSpec.UNCONSTRAINED for entry in spec):
+    if any(entry is PartitionSpec.UNCONSTRAINED for entry in spec.partitions):
         raise LayoutError(f"{spec} leaves an axis to the compiler, so it is no layout yet")
-    groups = [() if entry is None else entry if isinstance(entry, tuple) else (entry,) for entry in spec]
+    groups = [() if entry is None else entry if isinstance(entry, tuple) else (entry,) for entry in spec.partitions]
     names = padded([tuple(map(str, group)) for group in groups], ndim)
     return Layout(Mesh(mesh.axis_sizes, map(str, mesh.axis_names)), names, map(str, spec.unreduced))
 

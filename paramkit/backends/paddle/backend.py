@@ -83,7 +83,7 @@ class PaddleBackend(PaddleAttributes, Backend):
         device = tensor.place if tensor._is_initialized() else device
         if not (placed := self.placement(tensor)):
             return super().draft(tensor, shape, dtype, device)
-        if not placed.regions:
+        if sharding.holds_nothing(tensor):  # Paddle crashes if it is given an empty piece
             return Draft((), lambda: _settled(tensor))
         (region,) = placed.regions
         if tensor._is_initialized() and _on_host(tensor):
@@ -95,7 +95,8 @@ class PaddleBackend(PaddleAttributes, Backend):
             if tensor._is_initialized():
                 self.install(tensor._local_value(), finish())
             else:
-                tensor.get_tensor()._share_data_with(sharding.around(finish(), tensor).get_tensor())
+                values = sharding.around(finish(), tensor)  # get_tensor() does not keep it alive
+                tensor.get_tensor()._share_data_with(values.get_tensor())
             return _settled(tensor)
 
         return Draft(((region, out),), install)

@@ -22,7 +22,15 @@ def is_mesh(value: Any) -> bool:
 
 
 def to_layout(mesh: Any, placements: Sequence[Any], ndim: int) -> Layout:
-    return layout_of(Mesh(mesh.shape, mesh.dim_names), list(map(_split, placements)), ndim)
+    return layout_of(Mesh(mesh.shape, mesh.dim_names), _splits(placements), ndim)
+
+
+def _splits(placements: Sequence[Any]) -> tuple[Split, ...]:
+    splits = tuple(map(_split, placements))
+    orders = [(p.get_dim(), p.get_co_shard_order()) for p in placements if p.is_shard()]
+    if sorted(orders) != sorted(orders, key=lambda order: order[0]):
+        raise LayoutError(f"{placements} splits an axis against the mesh's order; reshard it first")
+    return splits
 
 
 def _split(placement: Any) -> Split:
@@ -62,7 +70,7 @@ def _check_sizes(layout: Layout, shape: Shape) -> None:
 def placement(tensor: Any) -> Placement:
     mesh = tensor.process_mesh
     grid = tuple(mesh.shape), tuple(mesh.dim_names), tuple(mesh.process_ids)
-    found = _examined(*grid, tuple(map(_split, tensor.placements)), tuple(tensor.shape), dist.is_initialized())
+    found = _examined(*grid, _splits(tensor.placements), tuple(tensor.shape), dist.is_initialized())
     if tensor._is_initialized():
         check_piece(tensor._local_shape, found.regions)
     return found

@@ -77,9 +77,8 @@ def draft(backend: Backend, tensor: Any, dtype: DType, device: Any) -> Draft:
 def successor(tensor: Any, sharded: Any) -> Any:
     """A plain tensor cannot become a DTensor, so a new object takes over what the old one carried."""
     with torch.inference_mode(False):
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        made = torch.nn.Parameter(sharded, tensor.requires_grad) if is_parameter else sharded
-        made.requires_grad_(tensor.requires_grad)
+        made = sharding().around(sharded._local_tensor, sharded, tensor.requires_grad)
+    made._is_param = isinstance(tensor, torch.nn.Parameter)  # all that Parameter() does to a DTensor
     vars(made).update(vars(tensor))
     for hook in (tensor._backward_hooks or {}).values():
         made.register_hook(hook)

@@ -19,7 +19,7 @@ from paramkit.sources.held import Gather, Job, Placement, splitting_axes
 from paramkit.values.layout import Layout, Mesh
 from paramkit.values.regions import Shape, dense_strides, shape_of
 
-# By the identity of a DeviceMesh: equal ones may belong to different ranks, under a fake process group.
+# By the identity of a DeviceMesh, and then by rank too: under fake process groups, one process takes each in turn.
 _placements: dict[int, dict[Hashable, tuple[Placement, Shape | None]]] = {}
 # What has been built on each default process group. Building is a collective, and is slow.
 _built: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
@@ -84,7 +84,7 @@ def placement(tensor: Any) -> Placement:
     if (known := _placements.get(id(spec.mesh))) is None:
         known = _placements[id(spec.mesh)] = {}
         weakref.finalize(spec.mesh, _placements.pop, id(spec.mesh))
-    key = spec.placements, spec.tensor_meta.shape, spec.shard_order
+    key = spec.placements, spec.tensor_meta.shape, spec.shard_order, dist.get_rank()
     found, piece = known.get(key) or known.setdefault(key, _examined(spec))
     if tensor._local_tensor.shape != piece:
         check_piece(tensor._local_tensor.shape, found.regions)
@@ -99,7 +99,7 @@ def _examined(spec: Any) -> tuple[Placement, Shape | None]:
     if any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in spec.shard_order or ()):
         raise LayoutError(f"it has a shard order of its own, {spec.shard_order}; redistribute it first")
     processes = tuple(mesh.mesh.flatten().tolist())
-    rank = processes.index(mesh.get_rank()) if mesh.get_coordinate() is not None else None
+    rank = processes.index(mesh.get_rank()) if mesh.get_rank() in processes else None
     found = Placement.of_rank(layout, shape, rank, processes, job([mesh]))
     return found, shape_of(found.regions[0]) if found.regions else None
 

@@ -63,7 +63,7 @@ def remove(folder: str, is_doomed: Callable[[OwnFile], object]) -> None:
 
 
 def kept_generations(folder: str) -> set[Generation]:
-    """The one that the manifest names. If that cannot be told, all of them may be worth salvaging."""
+    """The one that the manifest names. If that cannot be told, any with no claims may be worth salvaging."""
     try:
         with open(os.path.join(folder, index.NAME), "rb") as stream:
             text = stream.read()
@@ -73,7 +73,8 @@ def kept_generations(folder: str) -> set[Generation]:
         return set()
     except (OSError, ValueError, msgspec.DecodeError, RecursionError):
         pass
-    return {file.generation for file in own_files(folder) if not file.process}
+    files = own_files(folder)
+    return {file.generation for file in files} - {file.generation for file in files if file.process}
 
 
 def remove_unfinished(folder: str) -> None:
@@ -83,7 +84,8 @@ def remove_unfinished(folder: str) -> None:
 
 
 def next_number(folder: str) -> int:
-    return max([file.generation.number for file in own_files(folder)], default=0) + 1
+    present = kept_generations(folder) | {file.generation for file in own_files(folder)}
+    return max([generation.number for generation in present], default=0) + 1
 
 
 def absent(folder: str, generation: Generation, writers: Collection[int]) -> list[int]:

@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from paramkit.errors import LayoutError
-from paramkit.sources.held import splitting_axes
+from paramkit.sources.held import piece_count, splitting_axes
 from paramkit.values.layout import Layout
 from paramkit.values.regions import Region, Shape, dense_strides, relative, shape_of, show, whole
 
 NOBODY = -1  # as a writer
+_MAX_CELLS = 4_000_000
+
+
+def check_count(layouts: Sequence[Layout]) -> None:
+    """A few bytes of a manifest can stand for a million pieces. `layouts` has one entry for each kind of tensor."""
+    counts = {layout: piece_count(layout) for layout in set(layouts)}
+    if (count := sum(map(counts.__getitem__, layouts))) > _MAX_CELLS:
+        raise LayoutError(f"its distinct shapes are cut into {count} pieces in all, and the limit is {_MAX_CELLS}")
 
 
 class Cell(NamedTuple):

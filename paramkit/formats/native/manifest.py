@@ -63,7 +63,7 @@ def describe(tree: Any, sources: Mapping[str, Source], notes: Notes, convention:
                 s.convention,
                 s.role,
                 attrs(name),
-                layouts(name),
+                (cut := layouts(name)) and (cut, len(cut.spec)),  # equality overlooks trailing Nones
                 tags(name),
                 (found := settings(name)) and tuple(found.items()),
             ),
@@ -73,7 +73,12 @@ def describe(tree: Any, sources: Mapping[str, Source], notes: Notes, convention:
     ]
     labels = [
         Label(
-            label, role, a and a.to_json(), layout and layout.to_json(), tag, _settings_json(items) if items else None
+            label,
+            role,
+            a and a.to_json(),
+            layout and layout[0].to_json(),
+            tag,
+            _settings_json(items) if items else None,
         )
         for label, role, a, layout, tag, items in keys
     ]

@@ -87,7 +87,7 @@ class PieceFile(File):
         """A buffer that has these bytes, and where. Their small neighbours in one `run` then cost no system call."""
         start, data = self._ahead.get(run) or (0, bytearray())
         if not 0 <= offset - start <= len(data) - length or self._pool.is_closed:
-            start, data = self._ahead[run] = offset, self.read(offset, min(max(length, ahead), self.size - offset))
+            start, data = self._ahead[run] = offset, self.read(offset, min(ahead, self.size - offset))
         return data, offset - start
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from paramkit.errors import FormatError, LayoutError, NotFoundError
 from paramkit.formats.contents import shape_problem
-from paramkit.formats.native.grid import Cell, Grid, Overlap
+from paramkit.formats.native.grid import Cell, Grid, Overlap, check_count
 from paramkit.formats.native.index import Index, Stamp
 from paramkit.formats.native.piece_file import OpenFiles, PieceFile
 from paramkit.sources.base import Source
@@ -27,8 +27,8 @@ from paramkit.values.layout import Layout
 from paramkit.values.names import listed, printable, shown
 from paramkit.values.regions import Region, Shape, dense_strides, show
 
-_SMALL_BYTES = 1 << 15  # pieces that are read together with their neighbours
-_AHEAD_BYTES, _ALL_AHEAD_BYTES = 1 << 18, 4 << 20
+_AHEAD_BYTES, _ALL_AHEAD_BYTES = 1 << 18, 4 << 20  # read beyond a small piece: in one file, and in all
+_FEWEST_AHEAD = 4  # a piece is small if this many fit
 _MAX_REMEMBERED = 10_000  # overlaps
 
 
@@ -63,6 +63,7 @@ class Shelf:
             self._stamps.setdefault(stamp.writer, []).append(stamp)
         self.ahead = min(_AHEAD_BYTES, _ALL_AHEAD_BYTES // (len(record.files) or 1))
         self._grids: dict[int, Grid] = {}
+        self._offsets: dict[Shape, Array] = {}
         self._streams: dict[int, _Stream] = {}
         self._overlaps: dict[Hashable, list[Overlap]] = {}
         self._remembered = 0
@@ -77,6 +78,7 @@ class Shelf:
                 raise ValueError(f"a tensor {problem}")
             if kind.spread is not None:
                 self._layouts[kind.spread].region(kind.shape, 0)
+        check_count([self._layouts[kind.spread] for kind in record.kinds if kind.spread is not None])
         if len(set(self.names)) != len(self.names) or len(self.names) != len(record.kind_of):
             raise ValueError("its names repeat, or are not one per tensor")
 
@@ -123,9 +125,11 @@ class Shelf:
                 f"no file covers region {show(cell.region)} of {shown(self.names[position])}: the manifest lists "
                 f"{total} bytes from rank {writer}, whose pieces have {expected}"
             )
-        ordered = np.array(sizes, np.int64)[self._kind_of[self._order]]
-        offsets = np.empty_like(ordered)
-        offsets[self._order] = np.cumsum(ordered) - ordered
+        if (offsets := self._offsets.get(tuple(sizes))) is None:  # most writers have pieces of the same sizes
+            ordered = np.array(sizes, np.int64)[self._kind_of[self._order]]
+            offsets = np.empty_like(ordered)
+            offsets[self._order] = np.cumsum(ordered) - ordered
+            self._offsets[tuple(sizes)] = offsets
         files = [
             PieceFile(
                 os.path.join(self._folder, record.generation.file_name(writer, record.writers, part)),
@@ -205,7 +209,7 @@ class StoredTensor(Scattered):
         shelf, dtype = self.store, self.dtype
         for cell, inside, place in shelf.overlaps(self.kind, region):
             file, offset = shelf.locate(self.position, cell)
-            if cell.nbytes <= _SMALL_BYTES:
+            if cell.nbytes * _FEWEST_AHEAD <= shelf.ahead:
                 data, at = file.read_ahead(offset, cell.nbytes, shelf.ahead, dtype.itemsize)
                 out[place] = np.ndarray(cell.shape, dtype, data, at)[inside]
             else:

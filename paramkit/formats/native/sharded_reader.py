@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -25,7 +26,7 @@ class _ManifestFile(File):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.pool = OpenFiles()
-        self.close = weakref.finalize(self, _close, self.close, self.pool)
+        self.close = weakref.finalize(self, partial(_close, self.close, self.pool))
 
 
 def _close(close_manifest: Callable[[], object], pool: OpenFiles) -> None:
