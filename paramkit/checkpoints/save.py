@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from paramkit.checkpoints import background
+from paramkit.checkpoints import background, native, sharded
 from paramkit.checkpoints.checkpoint import Checkpoint, LiveCheckpoint
-from paramkit.errors import UnsupportedError
-from paramkit.formats import atomic, safetensors
-from paramkit.formats.native import manifest, writer
-from paramkit.sources.base import Source
+from paramkit.errors import OptionError, UnsupportedError
+from paramkit.formats import atomic
+from paramkit.formats.native import writer
+from paramkit.formats.writers import WRITERS
 from paramkit.sources.engine import Meter, Progress
-from paramkit.sources.integrity import verify
 from paramkit.values.collector import collector_paused
-from paramkit.values.patterns import Rename
+from paramkit.values.patterns import Patterns, Rename
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+FORMATS = ("safetensors", "paramkit", "sharded", *WRITERS)  # the first two are one
 
 
 def save(
@@ -27,30 +29,43 @@ def save(
     *,
     format: str | None = None,
     convention: str | None = None,
+    source_convention: str | None = None,
     rename: Rename | None = None,
     roles: Mapping[str, str] | None = None,
+    lists: Patterns = (),
+    max_shard_bytes: int | None = None,
     wait: bool = True,
     progress: Progress | None = None,
 ) -> Future[None] | None:
     """Write a model, or any nested tree of models, optimisers, arrays and plain values, atomically and durably.
 
+    `format`, or else the suffix, may choose another framework's file, which is written in that one's convention.
+    `convention` is the one to write, and `source_convention` the one that the weights have now.
+    With `max_shard_bytes`, `path` is a folder of shards as Hugging Face lays them out.
     With `wait=False` it copies the values and returns a future while a thread writes them.
     """
     if not isinstance(path, str | os.PathLike):
         raise UnsupportedError(f"the second argument is the path to write, not a {type(path).__qualname__}")
-    target = os.path.abspath(os.path.expanduser(path))
+    if progress is not None and not callable(progress):
+        raise OptionError(f"progress is a function of (bytes done, bytes in all), not {progress!r}")
+    typed, target = os.fspath(path), os.path.abspath(os.path.expanduser(path))
+    foreign = foreign_format(typed, format)
+    if foreign and max_shard_bytes is not None:
+        raise OptionError(f"shards are safetensors files, not {foreign} ones; give the path of a folder")
     with collector_paused():
         checkpoint = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
-        record, stored = _listing(checkpoint)
-        verify(stored.values())
-        if not wait:
-            stored = background.snapshot(stored)
+        if foreign or convention or source_convention or roles or rename is not None:
+            from paramkit.checkpoints.export import prepared
 
-    def write() -> None:
-        meter = Meter(progress, sum(source.nbytes for source in stored.values())) if progress else None
-        with atomic.replacing(target) as stream:
-            writer.write(record, stored, stream, meter)
+            checkpoint = prepared(checkpoint, foreign, convention, source_convention, rename, roles, lists)
+        if max_shard_bytes is not None and format != "sharded":
+            from paramkit.checkpoints import pretrained
 
+            write = pretrained.writer(checkpoint, target, max_shard_bytes, wait, progress)
+        elif not foreign and sharded.is_wanted(checkpoint, typed, format):
+            return sharded.save(checkpoint, typed, wait=wait, progress=progress, max_shard_bytes=max_shard_bytes)
+        else:
+            write = _file_writer(checkpoint, foreign, target, wait, progress)
     if not wait:
         return background.start(write, target)
     background.wait_for_earlier()
@@ -58,18 +73,34 @@ def save(
     return None
 
 
-def _listing(checkpoint: Checkpoint) -> tuple[manifest.Manifest, dict[str, Source]]:
-    """The manifest, and each distinct tensor under the first of its names."""
-    record = manifest.describe(checkpoint.tree, checkpoint.sources, checkpoint.notes, checkpoint.convention)
-    stored: dict[str, Source] = {}
-    first_names: dict[Hashable, str] = {}
-    for name, source in checkpoint.sources.items():
-        own = name
-        while own == safetensors.METADATA_KEY or (own is not name and own in checkpoint.sources):
-            own += "_"
-        first = first_names.setdefault(checkpoint.tie_key(name), own)
-        if first is own:
-            stored[own] = source
-        if first != name:
-            record.stored_as[name] = first
-    return record, stored
+def foreign_format(path: str, format: str | None) -> str | None:
+    """The foreign format that `format`, or else the suffix, asks for."""
+    if format is None:
+        suffix = os.path.splitext(path)[1].lower()
+        return next((name for name, known in WRITERS.items() if suffix in known.suffixes), None)
+    if format not in FORMATS:
+        raise OptionError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
+    return format if format in WRITERS else None
+
+
+def _file_writer(
+    checkpoint: Checkpoint, format: str | None, target: str, wait: bool, progress: Progress | None
+) -> Callable[[], None]:
+    if format:
+        from paramkit.checkpoints import foreign
+
+        checkpoint, stored = foreign.listing(checkpoint, format, target)
+    else:
+        record, stored = native.listing(checkpoint)
+    checkpoint.verify_parts(stored.values())
+    if not wait:
+        stored = background.snapshot(stored)
+    fill: Callable[[BinaryIO, Meter | None], None]
+    fill = foreign.writer(checkpoint, format, stored) if format else partial(writer.write, record, stored)
+
+    def write() -> None:
+        meter = Meter(progress, sum(source.nbytes for source in stored.values())) if progress else None
+        with atomic.replacing(target) as stream:
+            fill(stream, meter)
+
+    return write

@@ -1,0 +1,90 @@
+"""Writing a folder of shards as Hugging Face lays them out: safetensors files, and a JSON index of them."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
+
+from paramkit.checkpoints import background, native
+from paramkit.checkpoints.checkpoint import Checkpoint
+from paramkit.errors import OptionError, StorageError
+from paramkit.formats import atomic, writing
+from paramkit.formats.native import directory, index
+from paramkit.formats.native import writer as file_writer
+from paramkit.formats.native.notes import NotedContents
+from paramkit.sources.base import Source
+from paramkit.sources.engine import Meter, Progress
+from paramkit.values.names import printable, shown
+
+_INDEX = "model.safetensors.index.json"
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+
+
+class _Shard(Checkpoint):
+    """Some entries of a checkpoint, under their dotted names."""
+
+    def __init__(self, whole: Checkpoint, names: list[str]) -> None:
+        tree = {name: whole[name] for name in names}
+        super().__init__(NotedContents(whole.format, tree, [], whole.convention, notes=whole.notes), whole.label)
+        self._whole = whole
+
+    def tie_key(self, name: str) -> Hashable:
+        return self._whole.tie_key(name)
+
+
+def writer(
+    checkpoint: Checkpoint, folder: str, max_bytes: int, wait: bool, progress: Progress | None
+) -> Callable[[], None]:
+    """Runs every check, and returns what does the writing."""
+    if type(max_bytes) is not int or max_bytes < 1:
+        raise OptionError(f"the size of a shard is a positive number of bytes, not {max_bytes!r}")
+    directory.check_usable(folder)
+    if os.path.exists(os.path.join(folder, index.NAME)):
+        raise StorageError(f"{printable(folder)} holds a checkpoint sharded by rank; choose another folder")
+    problems = [f"{shown(name)} is not a tensor" for name in checkpoint.constants]
+    writing.refuse("Hugging Face", problems if checkpoint else ["it needs at least one tensor"])
+    shards = [native.listing(_Shard(checkpoint, names)) for names in _groups(checkpoint, max_bytes)]
+    stored: dict[str, Source] = {name: source for _, held in shards for name, source in held.items()}
+    checkpoint.verify_parts(stored.values())
+    if not wait:
+        stored = background.snapshot(stored)
+    files = {f"model-{number:05}-of-{len(shards):05}.safetensors": shard for number, shard in enumerate(shards, 1)}
+    total = sum(source.nbytes for source in stored.values())
+    weight_map = {name: file for file, (_, held) in files.items() for name in held}
+
+    def write() -> None:
+        meter = Meter(progress, total) if progress else None
+        # The stack renames in reverse: every shard once all are on disk, and then the index.
+        with directory.locked(folder), ExitStack() as renames:
+            text = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2)
+            renames.enter_context(atomic.replacing(os.path.join(folder, _INDEX))).write(text.encode() + b"\n")
+            for file, (record, held) in files.items():
+                stream = renames.enter_context(atomic.replacing(os.path.join(folder, file)))
+                file_writer.write(record, {name: stored[name] for name in held}, stream, meter)
+                os.fsync(stream.fileno())
+            if any(os.path.exists(os.path.join(folder, file)) for file in files):
+                with suppress(FileNotFoundError):  # after a crash, the old index would list old and new shards
+                    os.unlink(os.path.join(folder, _INDEX))
+            renames.close()
+            for name in os.listdir(folder):
+                if _WEIGHTS.fullmatch(name) and name not in files:
+                    os.unlink(os.path.join(folder, name))
+
+    return write
+
+
+def _groups(checkpoint: Checkpoint, max_bytes: int) -> list[list[str]]:
+    """Tied names stay together, and a tensor that is larger than the limit gets a shard to itself."""
+    groups: list[list[str]] = []
+    homes: dict[Hashable, list[str]] = {}
+    room = 0
+    for name, source in checkpoint.items():
+        if (key := checkpoint.tie_key(name)) not in homes:
+            if source.nbytes > room or not groups:
+                groups.append([])
+                room = max_bytes
+            room -= source.nbytes
+            homes[key] = groups[-1]
+        homes[key].append(name)
+    return groups
