@@ -177,6 +177,11 @@ def relabelled(checkpoint: Checkpoint, convention: str) -> Checkpoint:
     return Edited(checkpoint, {e.name: [e._replace(value=e.value.labelled(convention, e.value.role))] for e in entries})
 
 
+def laid_out(checkpoint: Checkpoint, layouts: Mapping[str, Layout]) -> Checkpoint:
+    """With these layouts, and no others."""
+    return Edited(checkpoint, {n: [entry_of(checkpoint, n)._replace(layout=layouts.get(n))] for n in checkpoint})
+
+
 def floats_as(checkpoint: Checkpoint, dtype: DType) -> Checkpoint:
     """Every floating-point tensor rounded to `dtype`. Reads those that might overflow, and refuses if one does."""
     if limits(dtype).kind != Kind.FLOAT:

@@ -15,6 +15,8 @@ from paramkit.sources.base import Source
 from paramkit.values.names import listed, printable
 
 _MOST_PATTERNS = 24
+# Only for the option that an error suggests: a name never decides a role.
+_HINTS = {"embedding": "emb|wte|wpe", "conv_transpose": "deconv|upconv|transp", "prelu": "relu|act", "layer_norm": ""}
 
 
 def by_convention(
@@ -105,7 +107,7 @@ def roles_needed(label: str, undecided: Mapping[str, tuple[str, Sequence[str]]])
     guesses: dict[str, str] = {}
     for name, (cause, choices) in undecided.items():
         causes.setdefault(cause, []).append(name)
-        hinted = (role for role in choices if role[:5] in name.lower() or role.rpartition("_")[2] in name.lower())
+        hinted = (role for role, hint in _HINTS.items() if role in choices and re.search(hint, name.lower()))
         guesses[name] = next(hinted, choices[0])
     alike: dict[str, list[str]] = {}
     for name in guesses:
