@@ -42,8 +42,9 @@ def test_any_layout_loads_under_any_other(tmp_path_factory, data, shape, limit):
     rank = data.draw(st.integers(0, wanted.mesh.size - 1))
     loaded = pk.load(folder, into={name: blank(array, wanted, rank) for name, array in tree.items()})
     for name, array in tree.items():
-        np.testing.assert_array_equal(loaded[name].native, array[wanted.region(array.shape, rank)], strict=True)
-        np.testing.assert_array_equal(pk.load(folder)[name], array, strict=True)
+        piece = array[(*wanted.region(array.shape, rank), ...)]
+        for found, expected in (loaded[name].native, piece), (pk.load(folder)[name], array):
+            assert (found.shape, found.dtype, found.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
 
 
 def test_each_distinct_piece_is_written_once_in_an_ordinary_file(tmp_path):
