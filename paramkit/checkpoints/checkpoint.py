@@ -15,7 +15,7 @@ from paramkit.formats.contents import Contents
 from paramkit.formats.native import index
 from paramkit.formats.native.notes import NotedContents, Notes
 from paramkit.params.given import filled_source
-from paramkit.sources import integrity, scattered
+from paramkit.sources import integrity
 from paramkit.sources.base import Source
 from paramkit.sources.held import Held, Placement
 from paramkit.trees.slot import Slot
@@ -72,7 +72,7 @@ class Checkpoint(Mapping[str, Source]):
 
     def verify_parts(self, parts: Iterable[Source], checksums: bool = True) -> None:
         """The same, for as much as these Sources, which are made from its entries, will read."""
-        (scattered if self.format == "sharded" else integrity).verify(parts, checksums=checksums)
+        integrity.verify(parts, checksums=checksums)
 
     def close(self) -> None:
         for file in self.files:

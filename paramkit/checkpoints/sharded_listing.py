@@ -12,7 +12,7 @@ from paramkit.formats.native.index import Index, Kind, Spread
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Mapped, Pieces, part
 from paramkit.sources.held import Held, Placement
-from paramkit.sources.scattered import reach
+from paramkit.sources.integrity import origins
 from paramkit.sources.views import Transposed, View
 from paramkit.values.dtypes import DType, name_of
 from paramkit.values.layout import Layout
@@ -164,6 +164,6 @@ class Listing:
 
 def _check_at_hand(name: str, source: Source, region: Region) -> None:
     try:
-        list(reach(source, region))
+        list(origins(source, region))
     except LayoutError as error:
         raise LayoutError(f"{shown(name)}: {error}") from None

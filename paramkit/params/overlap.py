@@ -14,8 +14,8 @@ from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Pieces, cast
 from paramkit.sources.engine import materialize
+from paramkit.sources.integrity import Scattered, origins
 from paramkit.sources.memory import as_bytes, extent_of
-from paramkit.sources.scattered import Scattered, reach
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
 from paramkit.values.names import listed
@@ -42,7 +42,7 @@ def copy_endangered_sources(writes: Sequence[Write]) -> None:
 
     for write in live:
         parts = write.local_parts()
-        if any(is_written(origin) for part in parts for origin, _ in reach(part)):
+        if any(is_written(origin) for part in parts for origin, _ in origins(part)):
             copies = [ArraySource(materialize(part)) for part in parts]
             source, regions = write.source, write.regions
             write.source = (

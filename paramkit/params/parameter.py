@@ -128,7 +128,7 @@ class Parameter(Holder):
         if not isinstance(attrs, Attrs):
             raise slot.about(UnsupportedError(f"expected pk.Attrs, found a {type(attrs).__qualname__}"))
         if slot.attrs() is None and attrs != DEFAULT:
-            raise slot.about(UnsupportedError("a bare array has no place for attributes; make a pk.Parameter of it"))
+            raise slot.about(UnsupportedError("a bare array or a buffer has no attributes; only parameters do"))
         for alias in self._ties:
             alias.set_attrs(attrs)
 

@@ -9,7 +9,7 @@ from paramkit.params.commit import create
 from paramkit.params.write import placement_of
 from paramkit.sources.base import Source
 from paramkit.sources.composite import part
-from paramkit.sources.scattered import reach
+from paramkit.sources.integrity import origins
 from paramkit.trees.slot import Slot, rebind, tie_groups
 from paramkit.trees.walk import Walk
 from paramkit.values import patterns
@@ -75,7 +75,7 @@ def _checked(ties: list[Slot], layouts: list[Layout]) -> list[_Change]:
         stand_in = backend.stand_in(slot.tensor, layout, sizes, dtype)
         if values and placed and (wanted := backend.placement(stand_in)):
             for region in wanted.regions:
-                list(reach(part(values, region)))
+                list(origins(part(values, region)))
     except ParamkitError as error:
         raise slot.about(error) from None
     return [_Change(ties, stand_in, values)]

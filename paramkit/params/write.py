@@ -6,8 +6,8 @@ from paramkit.errors import DTypeError, ParamkitError, RangeError, UnsupportedEr
 from paramkit.sources.base import Source
 from paramkit.sources.composite import part
 from paramkit.sources.held import Placement
+from paramkit.sources.integrity import Scattered, origins
 from paramkit.sources.scans import overflows
-from paramkit.sources.scattered import Scattered, reach
 from paramkit.sources.stored import FileSource
 from paramkit.trees.slot import Slot
 from paramkit.values.casting import Casting, may_overflow, refusal
@@ -58,7 +58,7 @@ def refusals(write: Write, casting: Casting, *, rebuilds: bool) -> ParamkitError
     if type(write.source) is not FileSource and not isinstance(write.source, Scattered):
         try:
             for local in write.local_parts():
-                for _ in reach(local):
+                for _ in origins(local):
                     pass
         except ParamkitError as error:
             return slot.about(error)

@@ -18,6 +18,7 @@ from paramkit.plans.offer import Offer, idle_problems
 from paramkit.plans.options import Options
 from paramkit.plans.pairing import Pairer
 from paramkit.plans.problems import pairing_problems
+from paramkit.plans.supply import Supply
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast
 from paramkit.sources.scans import same_values
@@ -109,6 +110,7 @@ class Transfer:
                 sizes: Any = shape
                 self.writes.append(Write(ties, fresh_bookkeeping(ties[0], sizes, dtype), dtype, True, identity))
         self.problems += self._reordered_optimizers()
+        self.problems += self._clashing_attrs() if self.options.attrs else ()
         try:
             parts = [part for write in self.writes for part in write.local_parts()]
             for write, _, other in rivals:
@@ -136,11 +138,21 @@ class Transfer:
     def differing_attrs(self) -> Iterator[tuple[Slot, Attrs, Attrs]]:
         """Each target entry whose attributes are not the source's: the slot, its own, and the source's."""
         stored = self.offer.checkpoint.notes.attrs
-        for _, supplies in self.pairing.paired if stored else ():
-            slot, supply = supplies[0]
-            theirs, ours = stored.get(self.offer.original(supply.names[0])), slot.attrs()
-            if theirs is not None and ours is not None and theirs != ours:
-                yield slot, ours, theirs
+        for (_, ties, _), supplies in self.pairing.paired if stored else ():
+            if given_attrs := self._stored_attrs(supplies):
+                yield from ((s, ours, given_attrs[0]) for s in ties if (ours := s.attrs()) and ours != given_attrs[0])
+
+    def _stored_attrs(self, supplies: list[tuple[Slot, Supply]]) -> list[Attrs]:
+        """The distinct attributes of the entries that make up one tensor."""
+        stored, original = self.offer.checkpoint.notes.attrs, self.offer.original
+        found = (stored.get(original(name)) for _, supply in supplies for name in supply.names)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _clashing_attrs(self) -> Iterator[str]:
+        for (_, ties, _), supplies in self.pairing.paired:
+            if len(self._stored_attrs(supplies)) > 1 and ties[0].attrs() is not None:
+                names = listed([self.offer.original(name) for _, supply in supplies for name in supply.names])
+                yield f"{shown(ties[0].name)} is made of {names}, whose attributes differ; load without attrs=True"
 
     def cleared(self) -> tuple[Walk, Callable[[], Any]]:
         """Raises if there are problems. Otherwise gives the target's walk, and the function that writes it."""

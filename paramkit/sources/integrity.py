@@ -1,6 +1,7 @@
 """What a Source draws on, and whether that is still intact."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import xxhash
 
@@ -9,6 +10,18 @@ from paramkit.sources.engine import stream
 from paramkit.sources.file import File
 from paramkit.sources.stored import FileSource
 from paramkit.values.regions import Region, whole
+
+
+class Store(Protocol):
+    def verify(self, needed: Sequence[tuple[Any, Region]], checksums: bool) -> None:
+        """Raise unless the files behind these regions of its Sources exist, are unchanged and are intact."""
+
+
+class Scattered(Source):
+    """A tensor whose pieces lie in many files. There may be a thousand, so its store checks them in bulk."""
+
+    __slots__ = ("store",)
+    store: Store
 
 
 def origins(source: Source, region: Region | None = None) -> Iterator[tuple[Source, Region]]:
@@ -26,6 +39,7 @@ def origins(source: Source, region: Region | None = None) -> Iterator[tuple[Sour
 def verify(sources: Iterable[Source], *, checksums: bool = True) -> None:
     """Raise unless the files behind `sources` are unchanged and the parts to be read match their checksums."""
     ranges: dict[File, list[tuple[int, int]]] = {}
+    scattered: dict[Store, list[tuple[Source, Region]]] = {}
     for source in sources:
         if type(source) is FileSource and source.strides is None:  # nearly every entry of a plain load
             needed = ranges.setdefault(source.file, [])
@@ -35,6 +49,10 @@ def verify(sources: Iterable[Source], *, checksums: bool = True) -> None:
         for origin, region in origins(source):
             if isinstance(origin, FileSource):
                 ranges.setdefault(origin.file, []).append(origin.byte_range(region))
+            elif isinstance(origin, Scattered):
+                scattered.setdefault(origin.store, []).append((origin, region))
+    for store, regions in scattered.items():
+        store.verify(regions, checksums)
     for file, needed in ranges.items():
         file.check_unchanged()
         if checksums and file.checksums:

@@ -81,3 +81,18 @@ def test_traced_and_donated_arrays_are_refused(jax, tmp_path):
     (gone := jax.numpy.ones(2)).delete()
     with pytest.raises(TypeError, match=r"w: .*donated"):
         pk.save({"w": gone}, tmp_path / "w")
+
+
+@pytest.mark.parametrize("spec", [None, ("x", None), (None, ("x", "y"))])
+def test_the_chunked_way_to_an_accelerator_also_runs_on_cpu_devices(jax, monkeypatch, spec):
+    from paramkit.backends.jax import accelerator, placement
+
+    monkeypatch.setattr(placement, "_is_streamed", lambda *_: True)
+    monkeypatch.setattr(accelerator, "_CHUNK_BYTES", 1 << 20)
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 4)), ("x", "y"))
+    sharding = spec and jax.sharding.NamedSharding(mesh, jax.P(*spec))
+    values = np.arange(1000 * 1024, dtype="float32").reshape(1000, 1024)
+    loaded = pk.load(values, into=jax.ShapeDtypeStruct(values.shape, "f4", sharding=sharding))
+    np.testing.assert_array_equal(loaded, values)
+    assert loaded.sharding == sharding if spec else not loaded.committed
+    np.testing.assert_array_equal(accelerator.source(loaded)[3:700].T, values[3:700].T)

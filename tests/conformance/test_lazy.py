@@ -210,3 +210,11 @@ def test_initialize_asks_for_a_rule_where_it_knows_none(framework):
         pk.initialize(model, rules={"costum": "zeros"})
     assert not any(p.initialized for p in pk.parameters(model).values())
     assert not framework.values(pk.initialize(model, rules={"custom": "zeros"}).custom).any()
+
+
+@pytest.mark.parametrize("shape", [(2,), (None,)])
+def test_a_dtype_that_is_declared_later_may_be_an_integer(kit, shape):
+    params = pk.ParameterDict(backend=kit.name)
+    params.declare("w", shape)
+    p = params.declare("w", (2,), "int32", "ones").init_data()
+    assert (p.dtype, kit.values(p.native).tolist()) == ("int32", [1, 1])

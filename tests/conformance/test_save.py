@@ -64,3 +64,10 @@ def test_a_background_save_holds_the_values_of_its_call(kit, tmp_path, size):
     state["history"].append(2)
     future.result(timeout=60)
     np.testing.assert_equal(pk.load(tmp_path / "w"), {"w": np.ones(size, "float32"), "history": [1]})
+
+
+def test_one_tensor_cannot_take_two_sets_of_attributes(kit):
+    source = {name: pk.Parameter(1.0, attrs=pk.Attrs(lr_scale=scale)) for name, scale in [("a", 2), ("b", 3)]}
+    shared = pk.Parameter(0.0, backend=kit.name)
+    with pytest.raises(ValueError, match="attributes differ"):
+        pk.load(source, into={"a": shared, "b": shared}, attrs=True)

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from paramkit.backends.jax import accelerator
 from paramkit.backends.jax import sharding as layouts
 from paramkit.backends.protocol import Draft
 from paramkit.backends.splits import check_summed
 from paramkit.errors import OptionError
-from paramkit.sources.array import ArraySource, FetchedSource
+from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.held import Held, Placement
 from paramkit.sources.memory import allocate_aligned, part_of
@@ -87,9 +88,14 @@ def _region(bounds: Bounds) -> Region:
 def allocate(shape: Shape, dtype: DType, sharding: Any) -> Draft:
     """On the CPU, JAX adopts aligned buffers without a copy. Nothing else keeps a reference to them."""
     if sharding is None or isinstance(sharding, jax.sharding.SingleDeviceSharding):
+        if _is_streamed(shape, dtype, sharding):
+            out, finish = accelerator.sink(shape, dtype, sharding)
+            return Draft(((None, out),), finish)
         array = allocate_aligned(shape, dtype)
-        return Draft(((None, array),), lambda: jax.device_put(array, sharding))
-    placed, _ = _examined(sharding, shape)
+        return Draft(((None, array),), lambda: _put(array, sharding))
+    placed, held = _examined(sharding, shape)
+    if _is_streamed(shape, dtype, sharding):
+        return _streamed_pieces(shape, dtype, sharding, placed, held)
     if placed.complete and math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
         whole = np.empty(shape, dtype)
         return Draft(
@@ -97,6 +103,32 @@ def allocate(shape: Shape, dtype: DType, sharding: Any) -> Draft:
         )
     arrays = [allocate_aligned(shape_of(region), dtype) for region in placed.regions]
     return Draft(list(zip(placed.regions, arrays, strict=True)), lambda: _assembled(shape, dtype, sharding, arrays))
+
+
+def _is_streamed(shape: Shape, dtype: DType, sharding: Any) -> bool:
+    if math.prod(shape) * dtype.itemsize <= accelerator.STAGED_BYTES:
+        return False
+    if sharding is None:
+        return bool(jax.default_backend() != "cpu")
+    return bool(next(iter(sharding.device_set)).platform != "cpu" and sharding.memory_kind == "device")
+
+
+def _put(array: Array, sharding: Any) -> Any:
+    """Waiting for a large one keeps staged tensors from piling up behind a slow link."""
+    placed = jax.device_put(array, sharding)
+    return placed.block_until_ready() if array.nbytes > _SMALL_BYTES else placed
+
+
+def _streamed_pieces(shape: Shape, dtype: DType, sharding: Any, placed: Placement, held: dict[Any, int]) -> Draft:
+    """Each piece goes to one of the devices that hold it, and from there to its replicas."""
+    homes = {index: jax.sharding.SingleDeviceSharding(device) for device, index in held.items()}
+    sinks = [accelerator.sink(shape_of(region), dtype, homes[i]) for i, region in enumerate(placed.regions)]
+
+    def finish() -> Any:
+        shards = [jax.device_put(sinks[index][1](), device) for device, index in held.items()]
+        return jax.make_array_from_single_device_arrays(shape, sharding, shards, dtype=dtype)
+
+    return Draft([(region, out) for region, (out, _) in zip(placed.regions, sinks, strict=True)], finish)
 
 
 def _assembled(shape: Shape, dtype: DType, sharding: Any, pieces: Sequence[Array]) -> Any:
@@ -117,10 +149,4 @@ def source(array: Any) -> Source:
 def _on_one_device(array: Any) -> Source:
     if next(iter(array.sharding.device_set)).platform == "cpu":
         return ArraySource(np.asarray(array))
-
-    def fetch(region: Region) -> Array:
-        # Always a new array: JAX would cache the host copy of `array` itself for as long as it lives.
-        part = jax.lax.dynamic_slice(array, [axis.start for axis in region], shape_of(region))
-        return np.asarray(array.copy() if part is array else part)
-
-    return FetchedSource(array.shape, as_dtype(array.dtype), fetch)
+    return accelerator.source(array)

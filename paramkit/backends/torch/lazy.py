@@ -130,12 +130,14 @@ def _only_accumulated(tensor: Any) -> bool:
 def fill(tensor: Any, values: Any) -> None:
     """Put `values` into the very object, so that ties and optimisers hold."""
     vars(tensor).pop(_HOME, None)
+    trainable = tensor.requires_grad and (values.is_floating_point() or values.is_complex())
     if isinstance(tensor, UninitializedTensorMixin):
+        tensor.requires_grad = trainable
         tensor.data = values
         tensor.__class__ = tensor.cls_to_become
         return
     with torch.inference_mode(False):
-        successor = torch.Tensor._make_subclass(type(tensor), values, tensor.requires_grad)
+        successor = torch.Tensor._make_subclass(type(tensor), values, trainable)
     swap(tensor, successor)
 
 

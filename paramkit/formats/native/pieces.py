@@ -19,8 +19,8 @@ from paramkit.formats.native.index import Index, Stamp
 from paramkit.formats.native.piece_file import OpenFiles, PieceFile
 from paramkit.sources.base import Source
 from paramkit.sources.file import File
+from paramkit.sources.integrity import Scattered
 from paramkit.sources.memory import part_of
-from paramkit.sources.scattered import Scattered
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array, DType, dtype_named
 from paramkit.values.layout import Layout
@@ -214,11 +214,6 @@ class StoredTensor(Scattered):
                 out[place] = np.ndarray(cell.shape, dtype, data, at)[inside]
             else:
                 FileSource(file, offset, cell.shape, dtype).read(inside, part_of(out, place))
-
-    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
-        for cell, inside, _ in self.store.overlaps(self.kind, region):
-            place: tuple[File, int] = self.store.locate(self.position, cell)
-            yield FileSource(*place, cell.shape, self.dtype), inside
 
     def identity(self) -> Hashable:
         return self.store, self.position
