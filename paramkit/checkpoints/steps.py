@@ -82,6 +82,8 @@ def _cover(form: Spellings, prefix: str, layer: Reading, sources: Mapping[str, S
             break
         if not (leaves := leaves_of(role)) or not all(leaf in left for leaf in leaves):
             continue
+        if len(role.parts) > 1 and not _are_alike(leaves, {left[leaf]: layer[left[leaf]] for leaf in leaves}, sources):
+            continue
         inputs = tuple(dict.fromkeys([left.pop(leaf) for leaf in leaves]))
         held = [layer[name] for name in inputs]
         role = role._replace(stacked=held[0].stacked)
@@ -92,6 +94,14 @@ def _cover(form: Spellings, prefix: str, layer: Reading, sources: Mapping[str, S
         recipe = None if is_same else tuple([(_numbered(r, held), r.order) for r in (*held, role)])
         found.append(Step(prefix + stored, inputs, recipe, role, layer))
     return [] if left else found
+
+
+def _are_alike(leaves: list[str], holders: Reading, sources: Mapping[str, Source]) -> bool:
+    """Only those of one shape are stored joined."""
+    if len(holders) == 1:
+        return True
+    found = leaves_in(holders, sources)
+    return len({found[leaf].shape for leaf in leaves}) == 1
 
 
 def _numbered(role: Role, held: list[Role]) -> Hashable:

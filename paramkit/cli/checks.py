@@ -44,7 +44,7 @@ def diff(a: str, b: str, everything: bool, as_json: bool, rename: dict[str, str]
     else:
         equal = [str(entry) for entry in found.entries if everything and entry.name not in differences]
         summary = click.style(found.summary(), fg="green" if found.equal else "red", bold=True)
-        click.echo("\n".join([*equal, *found.lines(), summary]))
+        output.print_lines([*equal, *found.lines(), summary])
     return 0 if found.equal else 1
 
 

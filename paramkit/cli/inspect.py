@@ -1,5 +1,6 @@
 """`paramkit inspect`."""
 
+import itertools
 import json
 import shutil
 import sys
@@ -58,7 +59,7 @@ def inspect(
             lines = table.tree(rows, shutil.get_terminal_size().columns, collapse=not everything)
         else:
             lines = table.flat(rows)
-        click.echo("\n".join([*_heading(checkpoint), *lines, _totals(checkpoint)]))
+        output.print_lines(itertools.chain(_heading(checkpoint), lines, [_totals(checkpoint)]))
 
 
 def _statistics(checkpoint: Checkpoint) -> dict[str, "Statistics"]:

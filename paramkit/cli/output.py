@@ -1,11 +1,12 @@
 """What every command prints. Text from a file reaches a terminal only through `printable`."""
 
+import itertools
 import json
 import math
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,6 +45,13 @@ def _role_flags(found: re.Match[str]) -> str:
 def complain(level: str, message: str) -> None:
     line = printable(re.sub(r"\s*\n\s*", " ", message))
     click.echo(f"{click.style(level + ':', fg='red' if level == 'error' else 'yellow', bold=True)} {line}", err=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """In batches, so that a long listing starts at once and a closed pipe ends it."""
+    remaining = iter(lines)
+    while batch := list(itertools.islice(remaining, 256)):
+        click.echo("\n".join(batch))
 
 
 def print_json(report: Any) -> None:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Pair(NamedTuple):
     names: tuple[str, str]
     a: Source
     b: Source
+
+
+_Fit: TypeAlias = tuple[Reading, Reading, list[Pair]]
 
 
 @dataclass
@@ -87,14 +90,16 @@ class _Side:
         return self.checkpoint[name].role == BOOKKEEPING or bool(finder and finder.search(name))
 
     def layers(self) -> dict[str, list[Reading]]:
-        """By plain prefix, the readings of each layer that has entries left."""
+        """The readings of each layer, by its plain prefix."""
         layers: dict[str, list[Reading]] = {}
         for found in labels.by_convention(self.checkpoint, self.checkpoint.sources, self.stated, self.assumed).values():
             for reading in itertools.chain.from_iterable(found.groups):
                 for (prefix, _), layer in layers_of(reading).items():
-                    if left := {name: role for name, role in layer.items() if name in self.left}:
-                        layers.setdefault(containers.plain_name(prefix), []).append(left)
+                    layers.setdefault(containers.plain_name(prefix), []).append(layer)
         return layers
+
+    def still_left(self, layers: list[Reading]) -> list[Reading]:
+        return [left for layer in layers if (left := {name: role for name, role in layer.items() if name in self.left})]
 
 
 def _shapes_differ(a: Checkpoint, b: Checkpoint) -> bool:
@@ -117,25 +122,29 @@ def _pair_by_role(a: _Side, b: _Side, found: Counterparts) -> None:
     undecided: dict[str, tuple[str, list[str]]] = {}
     theirs = b.layers()
     for prefix, readings in a.layers().items():
-        fits: dict[tuple[int, int], dict[Any, tuple[Reading, Reading, list[Pair]]]] = {}
-        for x, y in itertools.product(readings, theirs.get(prefix, ())):
-            if x.keys() <= a.left.keys() and y.keys() <= b.left.keys() and (pairs := _aligned(x, y, a.left, b.left)):
-                score = sum(pair.a.shape == pair.b.shape for pair in pairs), len(pairs)
-                fits.setdefault(score, {}).setdefault(_recipe(x, y, pairs), (x, y, pairs))
-        if not fits:
-            continue
-        best = list(fits[max(fits)].values())
-        x, y, pairs = best[0]
-        if len(best) > 1 and max(fits)[0] == max(fits)[1]:  # with a wrong shape, they differ under any reading
-            kinds = list(dict.fromkeys(next(iter(reading.values())).kind for reading, _, _ in best))
-            undecided[main_entry(x, a.left)] = f"may be {' or '.join(kinds)}", kinds
-        found.pairs += pairs
-        for side, layer, other in (a, x, y), (b, y, x):
-            shared = {leaf for role in other.values() for leaf in leaves_of(role)}
-            for name in [name for name, role in layer.items() if shared.issuperset(leaves_of(role))]:
-                del side.left[name]
+        # More than once where a layer is in two places, as in Linen's params and batch_stats.
+        while fits := _best_fits(a.still_left(readings), b.still_left(theirs.get(prefix, [])), a, b):
+            x, y, pairs = fits[0]
+            if len(fits) > 1 and all(pair.a.shape == pair.b.shape for pair in pairs):  # else they differ anyway
+                kinds = list(dict.fromkeys(next(iter(reading.values())).kind for reading, _, _ in fits))
+                undecided[main_entry(x, a.left)] = f"may be {' or '.join(kinds)}", kinds
+            found.pairs += pairs
+            for place, (side, layer, other) in enumerate([(a, x, y), (b, y, x)]):
+                shared = {leaf for role in other.values() for leaf in leaves_of(role)}
+                covered = {name for name, role in layer.items() if shared.issuperset(leaves_of(role))}
+                for name in covered | {pair.names[place] for pair in pairs}:
+                    del side.left[name]
     if undecided:
         raise labels.roles_needed(f"{a.checkpoint.label} and {b.checkpoint.label}", undecided)
+
+
+def _best_fits(ours: list[Reading], theirs: list[Reading], a: _Side, b: _Side) -> list[_Fit]:
+    """The readings under which most shapes agree, one for each way of comparing the same entries."""
+    fits = [(x, y, pairs) for x in ours for y in theirs if (pairs := _aligned(x, y, a.left, b.left))]
+    scores = [(sum(pair.a.shape == pair.b.shape for pair in pairs), len(pairs)) for _, _, pairs in fits]
+    best = [fit for fit, score in zip(fits, scores, strict=True) if score == max(scores)]
+    rivals = [fit for fit in best if fit[2][0].names == best[0][2][0].names]
+    return list({_recipe(*fit): fit for fit in reversed(rivals)}.values())[::-1]
 
 
 def _aligned(x: Reading, y: Reading, ours: Mapping[str, Source], theirs: Mapping[str, Source]) -> list[Pair]:
