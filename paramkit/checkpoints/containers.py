@@ -13,7 +13,8 @@ from paramkit.conventions.tables import CONVENTIONS, holders
 from paramkit.values import patterns
 from paramkit.values.names import dotted
 
-_SEGMENT = "layers."
+_SEGMENT, _WITH_SEGMENT = "layers.", ("nnx", "equinox")
+_COLLECTION, _WITH_COLLECTIONS = re.compile(r"^(params|batch_stats)\."), "linen"
 _FINDERS = list(dict.fromkeys([known.containers for known in CONVENTIONS.values() if known.containers]))
 _NUMBERED = re.compile(r"(?<![^.])\d+\.")
 
@@ -41,13 +42,12 @@ def known_lists(checkpoint: Checkpoint) -> set[str]:
     return plain - sequential
 
 
-def respelt(names: Collection[str], source: str, target: str | None, plain: Collection[str]) -> dict[str, str]:
-    """Each name as `target` has it. With None, as the conventions that have no such segments do."""
-    finder, has_segment = CONVENTIONS[source].containers, _has_segment(source)
-    new = {name: finder.sub("", name) if finder and not has_segment else name for name in names}
-    if target and _has_segment(target):
-        return new if has_segment else {name: _with_segment(bare, plain) for name, bare in new.items()}
-    if not has_segment and not finder:  # Linen has a finder, and is the label of NNX's files too
+def respelt(names: Collection[str], source: str, target: str, plain: Collection[str]) -> dict[str, str]:
+    """Each name as `target` has it."""
+    new = {name: _COLLECTION.sub("", name) if source == _WITH_COLLECTIONS else name for name in names}
+    if target in _WITH_SEGMENT:
+        return new if source in _WITH_SEGMENT else {name: _with_segment(bare, plain) for name, bare in new.items()}
+    if source not in (*_WITH_SEGMENT, _WITH_COLLECTIONS):  # a msgpack file counts as Linen's even if NNX wrote it
         return new
     children: dict[str, set[str]] = {}
     for name in new.values():
@@ -67,15 +67,10 @@ def in_collections(checkpoint: Checkpoint) -> Checkpoint:
     """Linen's variables: running statistics under `batch_stats`, and the rest under `params`."""
     if any("params" in name.split(".") for name in checkpoint):
         return checkpoint
-    statistics = {holders("linen", "batch_norm", leaf)[0][0] for leaf in ("running_mean", "running_var")}
+    statistics = {holders(_WITH_COLLECTIONS, "batch_norm", leaf)[0][0] for leaf in ("running_mean", "running_var")}
     return renamed(
         checkpoint, lambda name: f"{'batch_stats' if name.rpartition('.')[2] in statistics else 'params'}.{name}"
     )
-
-
-def _has_segment(convention: str) -> bool:
-    finder = CONVENTIONS[convention].containers
-    return bool(finder and finder.search(f"{_SEGMENT}0.weight"))
 
 
 def _with_segment(name: str, plain: Collection[str]) -> str:

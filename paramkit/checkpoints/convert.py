@@ -52,7 +52,7 @@ class _Conversion:
     def result(self) -> Checkpoint:
         checkpoint = self._checkpoint
         if self._undecided:
-            raise labels.roles_needed(checkpoint.label, self._undecided)
+            raise labels.roles_needed(checkpoint.label, self._sources, self._undecided)
         if self._lost_layouts:
             lost = listed(self._lost_layouts)
             warnings.warn(f"the layouts of {lost} are left out, as their tensors are joined or split", stacklevel=2)

@@ -101,7 +101,9 @@ def _refuse_foreign_names(label: str, sources: Mapping[str, Source], chosen: str
             )
 
 
-def roles_needed(label: str, undecided: Mapping[str, tuple[str, Sequence[str]]]) -> OptionError:
+def roles_needed(
+    label: str, sources: Mapping[str, Source], undecided: Mapping[str, tuple[str, Sequence[str]]]
+) -> OptionError:
     """`undecided` gives each entry what is unclear about it, and the roles to choose from."""
     causes: dict[str, list[str]] = {}
     guesses: dict[str, str] = {}
@@ -109,16 +111,25 @@ def roles_needed(label: str, undecided: Mapping[str, tuple[str, Sequence[str]]])
         causes.setdefault(cause, []).append(name)
         hinted = (role for role, hint in _HINTS.items() if role in choices and re.search(hint, name.lower()))
         guesses[name] = next(hinted, choices[0])
-    alike: dict[str, list[str]] = {}
-    for name in guesses:
-        alike.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "*", name), []).append(name)
-    option: dict[str, str] = {}
-    for pattern, names in alike.items():
-        repeats = len(names) > 2 and len({guesses[name] for name in names}) == 1
-        option |= {pattern: guesses[names[0]]} if repeats else {name: guesses[name] for name in names}
-    example = json.dumps(dict(list(option.items())[:_MOST_PATTERNS]), ensure_ascii=False)
+    example = json.dumps(_as_patterns(guesses, sources), ensure_ascii=False)
     return OptionError(
         f"names and shapes do not tell the roles in {label}: "
         + "; ".join(f"{listed(names)}: {cause}" for cause, names in causes.items())
         + f". Check these guesses, and pass roles={printable(example)}"
     )
+
+
+def _as_patterns(guesses: Mapping[str, str], sources: Mapping[str, Source]) -> dict[str, str]:
+    """The widest patterns that give these roles, and no others."""
+    option: dict[str, str] = {}
+    covered: set[str] = set()
+    for name, role in guesses.items():
+        if name in covered or len(option) == _MOST_PATTERNS:
+            continue
+        for pattern in "**." + name.rpartition(".")[2], re.sub(r"\d+", "*", name), name:
+            found = readings.stated_roles({pattern: role}, sources)[0] if "*" not in name else {}
+            if len(found) > 2 and all(guesses.get(other) == role for other in found):
+                covered.update(found)
+                break
+        option[pattern] = role
+    return option

@@ -115,7 +115,8 @@ def _report(checkpoint: Checkpoint, path: str, statistics: dict[str, "Statistics
 
 
 def _heading(checkpoint: Checkpoint) -> list[str]:
-    convention = f"{checkpoint.convention} convention" if checkpoint.convention else "no single convention stated"
+    labels = {source.convention or "no" for source in checkpoint.sources.values()}
+    convention = f"{checkpoint.convention or ' and '.join(sorted(labels)) or 'no'} convention"
     lines = [f"{click.style(checkpoint.label, bold=True)}: {checkpoint.format} format, {convention}"]
     return lines + [f"  {printable(key[:60])}: {output.brief(value)}" for key, value in checkpoint.metadata.items()]
 

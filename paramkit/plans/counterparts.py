@@ -135,7 +135,7 @@ def _pair_by_role(a: _Side, b: _Side, found: Counterparts) -> None:
                 for name in covered | {pair.names[place] for pair in pairs}:
                     del side.left[name]
     if undecided:
-        raise labels.roles_needed(f"{a.checkpoint.label} and {b.checkpoint.label}", undecided)
+        raise labels.roles_needed(f"{a.checkpoint.label} and {b.checkpoint.label}", a.checkpoint, undecided)
 
 
 def _best_fits(ours: list[Reading], theirs: list[Reading], a: _Side, b: _Side) -> list[_Fit]:

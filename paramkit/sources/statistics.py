@@ -46,7 +46,7 @@ def statistics(sources: Sequence[Source], progress: Progress | None = None) -> l
     def measure(index: int, _: Region, values: Array) -> None:
         finite, nan = _finite(values)
         low, high = (finite.min().item(), finite.max().item()) if finite.size else (math.inf, -math.inf)
-        mean = float((finite / np.float64(finite.size or 1)).sum(dtype=np.float64))
+        mean = float(np.divide(finite, finite.size or 1, dtype=np.float64).sum())
         chunks[index].append(_Chunk(low, high, mean, finite.size, nan))
 
     def count(index: int, _: Region, values: Array) -> None:
