@@ -41,7 +41,7 @@ def _from_torch(bench):
     labelled, bare = bench.folder / "pt.safetensors", bench.folder / "bare.safetensors"
     safetensors.numpy.save_file(bench.weights(), labelled, {"format": "pt"})
     safetensors.numpy.save_file(bench.weights(), bare)
-    model, assign = bench.model(), assigner(bench.backend)
+    model, assign = bench.build(), assigner(bench.backend)
 
     def loop():
         targets = natives(bench, model)

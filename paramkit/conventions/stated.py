@@ -36,7 +36,7 @@ def restated(stated: str, name: str, ndim: int, convention: str, known: Role | N
     """The role of a source's entry once `stated` is applied to what is `known` of it."""
     if known and known.kind == stated:
         return known
-    if known and stated in ORIENTED and known.kind in ("linear", *COMPOSITES):
+    if known and known.parts and stated in ORIENTED and known.kind in ("linear", *COMPOSITES):
         return known._replace(order=ORIENTED[stated]) if "weight" in known.parts[0][0] else known
     return stated_role(stated, name, ndim, convention, is_source=True)._replace(stacked=known.stacked if known else 0)
 

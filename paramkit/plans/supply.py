@@ -1,6 +1,7 @@
 """Finding, by name and role, the source entries that make up one target entry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +29,15 @@ class Supply(NamedTuple):
     taken: tuple[Holder, ...] = ()  # where entries were cut up or put together: the leaves that it has of them
 
 
+class _Route(NamedTuple):
+    """How one layer's tensor was found and turned, for the many layers that are just like it."""
+
+    leaf: str
+    description: tuple[Role | None, str | None, int]
+    reorder: Callable[[Source, PartialShape | None], Source]
+    roles: tuple[Role, ...]
+
+
 class Refused(ShapeError):
     """The entries `names` belong to a target, but cannot be made to fit it."""
 
@@ -45,6 +55,7 @@ class Supplier:
         assumed: str | None,
     ) -> None:
         self._sources, self._targets, self._stated, self._assumed = sources, targets, stated, assumed
+        self._routes: dict[tuple[Role | None, str], _Route] = {}
 
     @cached_property
     def _entries(self) -> Entries:
@@ -69,7 +80,26 @@ class Supplier:
             theirs = source.convention or self._assumed or convention
             if source.role == role if source.role else theirs == convention:
                 return Supply(source, (name,))  # the usual case: the same name, meaning the same
-        stated = None
+        if role and (route := self._routes.get((role, convention))):
+            found = self._entries.find(layer_prefix(name, role) + route.leaf)
+            if found is not None and _description(self._sources[found]) == route.description:
+                with suppress(ShapeError):  # which the long way puts into words
+                    return Supply(route.reorder(self._sources[found], shape), (found,), False, route.roles)
+        supply = self._translated(target, convention, shape, dtype)
+        if role and supply and supply.roles and not (supply.taken or self._stated or role.kind in CONVOLUTIONS):
+            self._remember(target, role, convention, supply)
+        return supply
+
+    def _remember(self, target: Slot, role: Role, convention: str, supply: Supply) -> None:
+        (name,), (held, built) = supply.names, supply.roles
+        leaf = name[len(layer_prefix(name, held)) :]
+        if self._entries.find(layer_prefix(target.name, role) + leaf) == name and (reorder := reordering(held, built)):
+            self._routes[role, convention] = _Route(leaf, _description(self._sources[name]), reorder, supply.roles)
+
+    def _translated(
+        self, target: Slot, convention: str, shape: PartialShape | None, dtype: DType | None
+    ) -> Supply | None:
+        name, role, stated = target.name, target.role, None
         if self._stated:
             exact = self._entries.find(name)
             stated = self._stated.get(name) or self._stated.get(exact or name)
@@ -196,6 +226,10 @@ class Supplier:
             return Supply(reorder(source, shape), (name,), False, (held, role))
         except ShapeError as error:
             raise _refused(error, (name,)) from None
+
+
+def _description(source: Source) -> tuple[Role | None, str | None, int]:
+    return source.role, source.convention, len(source.shape)
 
 
 def _widened(term: Source, role: Role, dtype: DType | None) -> Source:

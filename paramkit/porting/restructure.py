@@ -132,7 +132,11 @@ def _by_new_name(pattern: str, replacement: str, sources: Mapping[str, Source]) 
 def _as_part(source: Source) -> Source:
     """Once it is cut or joined, a tensor of an attention or recurrent layer is only a linear layer's."""
     role = source.role
-    return source.labelled(source.convention, as_linear(role)) if role and role.kind in COMPOSITES else source
+    return (
+        source.labelled(source.convention, as_linear(role))
+        if role and role.parts and role.kind in COMPOSITES
+        else source
+    )
 
 
 def _output_axis(name: str, source: Source, axis: int | None) -> int:

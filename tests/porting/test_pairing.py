@@ -77,10 +77,11 @@ def test_paddles_slipped_names_follow_their_tensors():
     import paddle
 
     layer = paddle.nn.LSTM(3, 4, 2, proj_size=2)
-    assert layer.weight_ih_l1 is layer[0].cell.weight_ho
-    source = {"weight_ih_l1": np.ones((16, 2), "float32")}
-    pk.load(source, into=layer, convention="torch", allow_missing="**")
-    np.testing.assert_array_equal(layer[1].cell.weight_ih.numpy(), 1)
+    assert layer.weight_hh_l1 is layer[1].cell.weight_ih
+    target = Canonical(CASES["lstm-stacked"])
+    target.arrays = {"weight_ih_l1": np.zeros((16, 2), "float32")}
+    pk.load(layer, into=target, ignore=[name for name in pk.parameters(layer) if name != "weight_hh_l1"])
+    np.testing.assert_array_equal(target.arrays["weight_ih_l1"], layer[1].cell.weight_ih.numpy())
 
 
 @pytest.mark.parametrize("source", [ATTENTION.weights(), recorded(ATTENTION)], ids=["by names", "by roles"])
