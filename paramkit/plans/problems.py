@@ -50,14 +50,10 @@ def _advice(pairing: Pairing, offer: Offer, missing: list[str], extra: list[str]
         [(slot.name, slot.describe()[0]) for slot in pairing.missing],
         [(offer.original(name), offer.sources[name].shape) for name in pairing.extra if name in offer.sources],
     )
-    if rename:
-        candidates = "; ".join(
-            f"{printable(layer)} <- {' or '.join(map(printable, olds))}" for layer, olds in nearest.items()
-        )
-        yield (
-            f"the nearest layers by name and size are {candidates}. "
-            f"Check them, then put first in rename={suggestions.pasted(rename)}"
-        )
+    if nearest:
+        candidates = printable("; ".join(f"{layer} <- {' or '.join(olds)}" for layer, olds in nearest.items()))
+        advice = f"Check them, then put first in rename={suggestions.pasted(rename)}" if rename else "Choose by rename="
+        yield f"the nearest layers by name and size are {candidates}. {advice}"
 
 
 def _misshapen(pairing: Pairing, offer: Offer) -> Iterator[str]:

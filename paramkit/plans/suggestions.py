@@ -1,8 +1,8 @@
 """Renames that might pair what is left over. They are only ever shown: nothing is paired by likeness."""
 
-import difflib
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from paramkit.values.regions import PartialShape
 
 _MOST_LAYERS = 60  # on each side, since each is compared with each
 _LONGEST = 120  # characters compared
+_MARGIN = 0.05
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 
 
 class _Outline(NamedTuple):
@@ -29,7 +31,7 @@ def pasted(mapping: Mapping[str, str]) -> str:
 def nearest_layers(
     missing: Iterable[tuple[str, PartialShape | None]], extra: Iterable[tuple[str, PartialShape | None]]
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """The likeliest extra layers for each missing one, and a rename that gives each the best that is still free.
+    """The likeliest extra layers for each missing one, and a rename for those whose best stands out.
 
     Both sides are given as tensors. A repeated layer counts as one pattern.
     """
@@ -42,10 +44,17 @@ def nearest_layers(
     }
     nearest: dict[str, list[str]] = {new: [] for new in ours}
     chosen: dict[str, str] = {}
-    for old, new in sorted(scores, key=scores.__getitem__, reverse=True):
+    free = dict(sorted(scores.items(), key=lambda item: -item[1]))
+    for old, new in free:
         nearest[new].append(old)
-        if old not in chosen and new not in chosen.values():
+    while free:
+        (old, new), best = next(iter(free.items()))
+        # A rename that swapped two layers of one size would load without a word, so ties are left to the reader.
+        tied = [pair for pair, score in free.items() if score > best - _MARGIN and (pair[0] == old or pair[1] == new)]
+        if len(tied) == 1:
             chosen[old] = new
+        olds, news = map(set, zip(*tied, strict=True))
+        free = {pair: score for pair, score in free.items() if pair[0] not in olds and pair[1] not in news}
     rename = {f"{old}.*": f"{chosen[old]}.*" for old in theirs if old in chosen}
     return {new: olds[:3] for new, olds in nearest.items() if olds}, rename
 
@@ -59,10 +68,15 @@ def _outlines(tensors: Iterable[tuple[str, PartialShape | None]]) -> dict[str, _
 
 
 def _likeness(old: str, new: str) -> float:
-    """The last segment says most about a layer."""
-    old, new = old[-_LONGEST:].lower(), new[-_LONGEST:].lower()
-    pairs = (old, new), (old.rpartition(".")[2], new.rpartition(".")[2])
-    return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs) / 2
+    """The share of words that have a counterpart, such as "attn" in "attention" or "q" in "query"."""
+    a, b = ([word.lower() for word in _WORD.findall(name[-_LONGEST:])] for name in (old, new))
+    found = [any(_abbreviates(x, y) or _abbreviates(y, x) for y in ys) for xs, ys in [(a, b), (b, a)] for x in xs]
+    return sum(found) / (len(found) or 1)
+
+
+def _abbreviates(short: str, word: str) -> bool:
+    letters = iter(word)
+    return short[0] == word[0] and all(letter in letters for letter in short)
 
 
 def prefix_rename(missing: Collection[str], extra: Collection[str]) -> str | None:

@@ -70,6 +70,14 @@ def test_the_nearest_names_come_with_a_rename_that_works():
     assert pk.plan(source, target, rename=rename).ok
 
 
+def test_abbreviations_are_understood_and_ties_are_left_to_the_reader():
+    square = (4, 4)
+    source = weights(query=square, value=square, key=square, first=(4, 6), second=(4, 6))
+    plan = pk.plan(source, blocks(v_proj=square, k_proj=square, q_proj=square, fc1=(4, 6), fc2=(4, 6)))
+    assert pasted(plan, "rename") == {f"h.*.{name}.*": f"h.*.{name[0]}_proj.*" for name in ("query", "value", "key")}
+    assert "h.*.fc1 <- h.*.first or h.*.second" in str(plan)
+
+
 def test_an_unexpected_flip_points_at_square_siblings():
     source, target = weights(up=(4, 6), mix=(4, 4)), blocks(up=(4, 6), mix=(4, 4))
     for block in source["h"]:
