@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
+from paramkit.values.regions import PartialShape
 from paramkit.values.role import Role
 
 Children: TypeAlias = Mapping[Hashable, Any]
@@ -29,6 +30,7 @@ class Node(NamedTuple):
     layer: Callable[[Any], Layer | None] | None = None
     unnamed: Collection[Hashable] = ()  # keys left out of canonical paths, since other frameworks lack them
     computed: Callable[[Any], Children] | None = None  # tensors that it needs and no checkpoint holds
+    outline: Callable[[Any, Any], PartialShape | None] | None = None  # (model, key): a shapeless tensor's known sizes
     # `guard(model, check)` runs `check(model)` before each forward pass; a check of None ends that.
     guard: Callable[[Any, Callable[..., None] | None], None] | None = None
     # Inside `with watch(models, record)`, each call of one of the models ends in `record(model, output)`.

@@ -77,8 +77,13 @@ def _chosen(rules: Mapping[str, Any], groups: list[list[Slot]]) -> dict[str, Ini
     for ties in groups:
         used = min(map(canonical_names, ties))
         for slot in ties:
-            meanings.setdefault(slot.name, []).extend(used)
-            for name in canonical_names(slot):
+            names = canonical_names(slot)
+            # A rule for a stored sum is meant for it once, and not for each of its terms.
+            later = (
+                {slot.canonical_path() + leaf for terms in slot.role.parts for leaf in terms[1:]} if slot.role else ()
+            )
+            meanings.setdefault(slot.name, []).extend(name for name in used if name not in later)
+            for name in names:
                 meanings.setdefault(name, []).extend([name] if name in used else used)
     ranks, idle = patterns.assign({pattern: rank for rank, pattern in enumerate(rules)}, meanings)
     if idle:

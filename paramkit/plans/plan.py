@@ -70,6 +70,9 @@ class Plan(Generic[Model]):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str | None:
+        return report.render_html(self._transfer) if isinstance(self._transfer, Transfer) else None
+
 
 def _stamps(transfer: Transfer) -> tuple[Hashable, Hashable]:
     """What tells a changed source, and a changed target. An optimiser's state is made anew by every walk."""

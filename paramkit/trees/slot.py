@@ -81,6 +81,8 @@ class Slot:
             raise self.about(error) from None
         if not spec[2] and (pending := self.backend.pending(self.tensor)):
             return pending.shape, pending.dtype, False
+        if spec[0] is None and (place := self.home.place) and place.node and place.node.outline:
+            return place.node.outline(place.model, self.home.path[-1]), spec[1], False
         return spec
 
     def source(self) -> Source:

@@ -96,3 +96,10 @@ def test_the_chunked_way_to_an_accelerator_also_runs_on_cpu_devices(jax, monkeyp
     np.testing.assert_array_equal(loaded, values)
     assert loaded.sharding == sharding if spec else not loaded.committed
     np.testing.assert_array_equal(accelerator.source(loaded)[3:700].T, values[3:700].T)
+
+
+def test_a_rule_for_a_stored_sum_holds_for_the_sum(jax):
+    from flax import nnx
+
+    cell = pk.lazy(lambda: nnx.OptimizedLSTMCell(2, 3, rngs=nnx.Rngs(0)), "jax")
+    assert set(pk.initialize(cell, rules={"dense_h.bias": "ones"}).dense_h.bias[...].tolist()) == {1}

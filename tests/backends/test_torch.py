@@ -60,6 +60,7 @@ def test_lazy_modules_learn_their_sizes_from_the_source(torch):
     assert not pk.plan(source, torch.nn.Sequential(torch.nn.LazyLinear(5), torch.nn.LazyBatchNorm1d())).ok
     assert torch.equal(pk.load(source, into=model)(torch.ones(2, 3)), source(torch.ones(2, 3)))
     assert model[0].in_features == 3
+    assert pk.parameters(torch.nn.LazyConvTranspose2d(6, 3, groups=2))["weight"].shape == (None, 3, 3, 3)
 
 
 def test_lazy_building_computes_buffers_and_leaves_outsiders_alone(torch):

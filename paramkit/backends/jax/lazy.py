@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 from jax.extend.core import jaxpr_as_fun
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.interpreters.partial_eval import DynamicJaxprTracer, dce_jaxpr
 
 from paramkit.backends.jax.variables import imported_nnx, is_variable
+from paramkit.backends.patching import intercepted
 
 
 def build_lazily(build: Callable[[], Any]) -> Any:
@@ -23,7 +24,9 @@ def build_lazily(build: Callable[[], Any]) -> Any:
         leaves.extend(None if i in traced else leaf for i, leaf in enumerate(found))
         return [found[i] for i in traced]
 
-    program, shapes = jax.make_jaxpr(trace, return_shape=True)()
+    # Flax asks each tracer for its sharding, and JAX words the refusal by searching the whole trace.
+    with intercepted(DynamicJaxprTracer, "_origin_msg", lambda *_: ""):
+        program, shapes = jax.make_jaxpr(trace, return_shape=True)()
     needed, _ = dce_jaxpr(program.jaxpr, [not is_parameter for is_parameter in traced.values()])
     computed = iter(jaxpr_as_fun(program.replace(jaxpr=needed))())
     for (index, is_parameter), shape in zip(traced.items(), shapes, strict=True):

@@ -7,6 +7,7 @@ from torch import nn
 
 from paramkit.backends.node import Children, Node, Stateful, hook_guard, hook_watch, set_attributes
 from paramkit.backends.torch import layers, optimizers
+from paramkit.values.regions import PartialShape
 
 _guard = hook_guard(lambda module: module._forward_pre_hooks)
 _watch = hook_watch()
@@ -26,6 +27,7 @@ def node(cls: type) -> Node | Stateful | None:
         convention="torch",
         layer=layers.finder(cls),
         computed=_computed,
+        outline=_outline,
         guard=None if issubclass(cls, torch.jit.ScriptModule) else _guard,
         watch=None if issubclass(cls, torch.jit.ScriptModule) else _watch,
     )
@@ -54,6 +56,17 @@ class _ExtraState:
 
     def load_state_dict(self, state: Any) -> None:
         self._module.set_extra_state(state)
+
+
+def _outline(module: Any, key: str) -> PartialShape | None:
+    """A Lazy module lacks only the size of its input."""
+    if isinstance(module, nn.Linear):
+        return (module.out_features, None) if key == "weight" else (module.out_features,)
+    if isinstance(module, nn.modules.conv._ConvNd):
+        outputs = module.out_channels
+        channels = (None, outputs // module.groups) if module.transposed else (outputs, None)
+        return (*channels, *module.kernel_size) if key == "weight" else (outputs,)
+    return (None,) if isinstance(module, nn.modules.batchnorm._NormBase) else None
 
 
 def _computed(module: Any) -> Children:
