@@ -16,6 +16,7 @@ import paramkit as pk
 from tests.support import kits
 
 _SECONDS_PER_CASE = 2.5
+_GROUP = 50  # layers per container; load_state_dict is quadratic in a container's length
 
 
 def _blocks(width, count, vocabulary):
@@ -58,7 +59,8 @@ class Bench:
         pool = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype("float32").astype(dtype)
         shapes = {}
         for index, (inputs, outputs) in enumerate(self.layers):
-            shapes |= {f"{index}.weight": (outputs, inputs), f"{index}.bias": (outputs,)}
+            layer = f"{index // _GROUP}.{index % _GROUP}"
+            shapes |= {f"{layer}.weight": (outputs, inputs), f"{layer}.bias": (outputs,)}
         return {
             name: np.resize(pool[i % 999 :][: np.prod(shape)], shape) for i, (name, shape) in enumerate(shapes.items())
         }
@@ -67,7 +69,9 @@ class Bench:
         """The model as its framework builds it. For NumPy, a dict of arrays."""
         if self.backend == "numpy":
             return self.weights()
-        return self.kit.ready(self.kit.sequential(*[self.kit.linear(*sizes) for sizes in self.layers]))
+        kit, layers = self.kit, [self.kit.linear(*sizes) for sizes in self.layers]
+        groups = [kit.sequential(*layers[at : at + _GROUP]) for at in range(0, len(layers), _GROUP)]
+        return kit.ready(kit.sequential(*groups))
 
     def model(self):
         """The same model with the values of `weights()`, built quickly."""
@@ -114,6 +118,7 @@ def _timed(function, before, with_memory=False):
     """Seconds, and the growth of peak resident memory in MB. Freeing the result is not timed."""
     if before:
         before()
+    time.sleep(0.02)  # the last entrant's thread pool may still be spinning
     resident = _reset_peak() if with_memory else 0
     start = time.perf_counter()
     result = function()
@@ -123,10 +128,16 @@ def _timed(function, before, with_memory=False):
     return seconds, peak
 
 
-def _reset_peak():
-    gc.collect()
+def release_memory():
+    """Return freed memory to the system. A program loads into pages that it has not touched before."""
     if sys.platform == "linux":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _reset_peak():
+    gc.collect()
+    release_memory()
+    if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")
     return _status("VmRSS")
 

@@ -7,11 +7,11 @@ def natives(bench, model):
     """The framework's own parameter objects, in the order of `bench.weights()`."""
     if bench.backend == "numpy":
         return dict(model)
-    layers = model.layers if bench.backend == "jax" else model
-    weight = "kernel" if bench.backend == "jax" else "weight"
-    found = {}
-    for index, layer in enumerate(layers):
-        found |= {f"{index}.weight": getattr(layer, weight), f"{index}.bias": layer.bias}
+    is_nnx, found = bench.backend == "jax", {}
+    for outer, group in enumerate(model.layers if is_nnx else model):
+        for inner, layer in enumerate(group.layers if is_nnx else group):
+            found[f"{outer}.{inner}.weight"] = layer.kernel if is_nnx else layer.weight
+            found[f"{outer}.{inner}.bias"] = layer.bias
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 import paramkit as pk
-from benchmarks.harness import evict
+from benchmarks.harness import evict, release_memory
 from benchmarks.natives import assigner, natives
 
 
@@ -24,8 +24,10 @@ def run(bench):
     case = "into a model" + ", transposed" * (bench.backend in ("jax", "paddle"))
     bench.compare(case, lambda: pk.load(plain, into=model), into_model, limit)
     bench.compare(f"{case}, verified", lambda: pk.load(own, into=model), into_model)
-    bench.compare("into new arrays", lambda: pk.load(plain, backend=bench.backend), into_new)
-    bench.compare("into new arrays, verified", lambda: pk.load(own, backend=bench.backend), into_new)
+    bench.compare("into new arrays", lambda: pk.load(plain, backend=bench.backend), into_new, before=release_memory)
+    bench.compare(
+        "into new arrays, verified", lambda: pk.load(own, backend=bench.backend), into_new, before=release_memory
+    )
     first = dict([next(iter(into_model.items()))])
     bench.compare(f"{case}, cold", lambda: pk.load(plain, into=model), first, limit, before=lambda: evict(plain))
     if bench.backend != "numpy":

@@ -66,13 +66,9 @@ class Checkpoint(Mapping[str, Source]):
 
     def verify(self) -> None:
         """Check every checksum that the format carries, and raise FormatError on a mismatch."""
-        self.verify_parts(self.sources.values())
+        integrity.verify(self.sources.values())
         if self._deep_check:
             self._deep_check()
-
-    def verify_parts(self, parts: Iterable[Source], checksums: bool = True) -> None:
-        """The same, for as much as these Sources, which are made from its entries, will read."""
-        integrity.verify(parts, checksums=checksums)
 
     def close(self) -> None:
         for file in self.files:

@@ -4,21 +4,24 @@ import json
 import os
 import re
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from paramkit.checkpoints import background, native
 from paramkit.checkpoints.checkpoint import Checkpoint
-from paramkit.errors import OptionError, StorageError
-from paramkit.formats import atomic, writing
+from paramkit.errors import FormatError, NotFoundError, OptionError, StorageError
+from paramkit.formats import atomic, folders, writing
 from paramkit.formats.native import directory, index
 from paramkit.formats.native import writer as file_writer
 from paramkit.formats.native.notes import NotedContents
+from paramkit.sources import integrity
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter, Progress
 from paramkit.values.names import printable, shown
 
 _INDEX = "model.safetensors.index.json"
-_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+_SINGLE = "model.safetensors"
+_USUAL = re.compile(r"model-\d+-of-\d+\.safetensors")
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+(\.[0-9a-f]{8})?)?\.safetensors")
 
 
 class _Shard(Checkpoint):
@@ -46,32 +49,52 @@ def writer(
     writing.refuse("Hugging Face", problems if checkpoint else ["it needs at least one tensor"])
     shards = [native.listing(_Shard(checkpoint, names)) for names in _groups(checkpoint, max_bytes)]
     stored: dict[str, Source] = {name: source for _, held in shards for name, source in held.items()}
-    checkpoint.verify_parts(stored.values())
+    integrity.verify(stored.values())
     if not wait:
         stored = background.snapshot(stored)
-    files = {f"model-{number:05}-of-{len(shards):05}.safetensors": shard for number, shard in enumerate(shards, 1)}
     total = sum(source.nbytes for source in stored.values())
-    weight_map = {name: file for file, (_, held) in files.items() for name in held}
 
     def write() -> None:
         meter = Meter(progress, total) if progress else None
-        # The stack renames in reverse: every shard once all are on disk, and then the index.
-        with directory.locked(folder), ExitStack() as renames:
-            text = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2)
-            renames.enter_context(atomic.replacing(os.path.join(folder, _INDEX))).write(text.encode() + b"\n")
-            for file, (record, held) in files.items():
-                stream = renames.enter_context(atomic.replacing(os.path.join(folder, file)))
-                file_writer.write(record, {name: stored[name] for name in held}, stream, meter)
-                os.fsync(stream.fileno())
-            if any(os.path.exists(os.path.join(folder, file)) for file in files):
-                with suppress(FileNotFoundError):  # after a crash, the old index would list old and new shards
-                    os.unlink(os.path.join(folder, _INDEX))
-            renames.close()
-            for name in os.listdir(folder):
-                if _WEIGHTS.fullmatch(name) and name not in files:
-                    os.unlink(os.path.join(folder, name))
+        usual = [f"model-{number:05}-of-{len(shards):05}.safetensors" for number in range(1, len(shards) + 1)]
+        with directory.locked(folder):
+            # Shards that the old index lists stay as they are until a new index is in place.
+            in_use = _listed(folder)
+            _remove_all_but(folder, in_use | {_SINGLE})
+            mark = f".{os.urandom(4).hex()}.safetensors" if in_use.intersection(usual) else ".safetensors"
+            files = [name.replace(".safetensors", mark) for name in usual]
+            for file, (record, held) in zip(files, shards, strict=True):
+                with atomic.replacing(os.path.join(folder, file)) as stream:
+                    file_writer.write(record, {name: stored[name] for name in held}, stream, meter)
+            commit(files)
+            if files != usual:
+                with suppress(OSError):  # without hard links, the marked names stay
+                    for file, name in zip(files, usual, strict=True):
+                        os.link(os.path.join(folder, file), os.path.join(folder, name))
+                    commit(usual)
+
+    def commit(files: list[str]) -> None:
+        weight_map = {name: file for file, (_, held) in zip(files, shards, strict=True) for name in held}
+        text = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2)
+        atomic.sync_folder(folder)
+        with atomic.replacing(os.path.join(folder, _INDEX)) as stream:
+            stream.write(text.encode() + b"\n")
+        _remove_all_but(folder, set(files))
 
     return write
+
+
+def _listed(folder: str) -> set[str]:
+    try:
+        return set(folders.shard_names(os.path.join(folder, _INDEX)))
+    except (NotFoundError, FormatError):
+        return {name for name in os.listdir(folder) if _USUAL.fullmatch(name)}  # they may be someone's only copy
+
+
+def _remove_all_but(folder: str, kept: set[str]) -> None:
+    for name in os.listdir(folder):
+        if _WEIGHTS.fullmatch(name) and name not in kept:
+            os.unlink(os.path.join(folder, name))
 
 
 def _groups(checkpoint: Checkpoint, max_bytes: int) -> list[list[str]]:

@@ -13,6 +13,8 @@ from paramkit.errors import OptionError, UnsupportedError
 from paramkit.formats import atomic
 from paramkit.formats.native import writer
 from paramkit.formats.writers import WRITERS
+from paramkit.params.agreement import agreed
+from paramkit.sources import integrity
 from paramkit.sources.engine import Meter, Progress
 from paramkit.values.collector import collector_paused
 from paramkit.values.patterns import Patterns, Rename
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 FORMATS = ("safetensors", "paramkit", "sharded", *WRITERS)  # the first two are one
 
 
+@collector_paused()
 def save(
     tree: Any,
     path: str | os.PathLike[str],
@@ -52,20 +55,24 @@ def save(
     foreign = foreign_format(typed, format)
     if foreign and max_shard_bytes is not None:
         raise OptionError(f"shards are safetensors files, not {foreign} ones; give the path of a folder")
-    with collector_paused():
-        checkpoint = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
-        if foreign or convention or source_convention or roles or rename is not None:
-            from paramkit.checkpoints.export import prepared
+    checkpoint = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
+    if foreign or convention or source_convention or roles or rename is not None:
+        from paramkit.checkpoints.export import prepared
 
-            checkpoint = prepared(checkpoint, foreign, convention, source_convention, rename, roles, lists)
-        if max_shard_bytes is not None and format != "sharded":
-            from paramkit.checkpoints import pretrained
+        # Every rank converts its own pieces, and all must learn if one cannot.
+        plain, converted = checkpoint, []
+        options = foreign, convention, source_convention, rename, roles, lists
+        job = sharded.job_of(plain) if not foreign and sharded.is_wanted(plain, typed, format) else None
+        agreed(job and job.gather, lambda: converted.append(prepared(plain, *options)), "nothing was written")
+        (checkpoint,) = converted
+    if max_shard_bytes is not None and format != "sharded":
+        from paramkit.checkpoints import pretrained
 
-            write = pretrained.writer(checkpoint, target, max_shard_bytes, wait, progress)
-        elif not foreign and sharded.is_wanted(checkpoint, typed, format):
-            return sharded.save(checkpoint, typed, wait=wait, progress=progress, max_shard_bytes=max_shard_bytes)
-        else:
-            write = _file_writer(checkpoint, foreign, target, wait, progress)
+        write = pretrained.writer(checkpoint, target, max_shard_bytes, wait, progress)
+    elif not foreign and sharded.is_wanted(checkpoint, typed, format):
+        return sharded.save(checkpoint, typed, wait=wait, progress=progress, max_shard_bytes=max_shard_bytes)
+    else:
+        write = _file_writer(checkpoint, foreign, target, wait, progress)
     if not wait:
         return background.start(write, target)
     background.wait_for_earlier()
@@ -92,7 +99,7 @@ def _file_writer(
         checkpoint, stored = foreign.listing(checkpoint, format, target)
     else:
         record, stored = native.listing(checkpoint)
-    checkpoint.verify_parts(stored.values())
+    integrity.verify(stored.values())
     if not wait:
         stored = background.snapshot(stored)
     fill: Callable[[BinaryIO, Meter | None], None]

@@ -18,12 +18,12 @@ from paramkit.formats.native import checksums, directory, manifest, writer
 from paramkit.formats.native.index import Generation
 from paramkit.formats.native.notes import Notes
 from paramkit.params.agreement import agreed
+from paramkit.sources import integrity
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter, Progress
 from paramkit.sources.held import Gather, Job, Placement
 from paramkit.sources.stored import FileSource
-from paramkit.values.collector import collector_paused
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -47,6 +47,10 @@ def is_wanted(checkpoint: Checkpoint, path: str, format: str | None) -> bool:
     return is_unspecific and bool(placed or checkpoint.notes.layouts)
 
 
+def job_of(checkpoint: Checkpoint) -> Job | None:
+    return next((placed.job for placed in _placements(checkpoint) if placed.job), None)
+
+
 def _placements(checkpoint: Checkpoint) -> list[Placement]:
     sources = checkpoint.sources.values()
     if set(map(type, sources)) <= _PLAIN:
@@ -64,13 +68,12 @@ def save(
 ) -> Future[None] | None:
     """Write this process's pieces. With layouts in its notes and no live sharded tensor, write every rank's."""
     folder = os.path.abspath(os.path.expanduser(path))
-    with collector_paused():
-        saving = _Save(checkpoint, folder, wait, progress, max_shard_bytes)
-        job = saving.job
-        if wait:
-            background.wait_for_earlier()
-            saving.write(job.gather if job else None)
-            return None
+    saving = _Save(checkpoint, folder, wait, progress, max_shard_bytes)
+    job = saving.job
+    if wait:
+        background.wait_for_earlier()
+        saving.write(job.gather if job else None)
+        return None
     channel = job.side_channel() if job else None
     return background.start(lambda: saving.write(channel), folder)
 
@@ -81,7 +84,7 @@ class _Save:
     def __init__(
         self, checkpoint: Checkpoint, folder: str, wait: bool, progress: Progress | None, max_bytes: int | None
     ) -> None:
-        self.job = job = next((placed.job for placed in _placements(checkpoint) if placed.job), None)
+        self.job = job = job_of(checkpoint)
         self._folder, self._progress, self._max_bytes = folder, progress, max_bytes
         gather = job.gather if job else None
         listing: Listing
@@ -106,7 +109,7 @@ class _Save:
             )
             self._record, self._writers, self._pieces = arranged
             flat = {name: piece for pieces in self._pieces.values() for name, piece in pieces.items()}
-            checkpoint.verify_parts(flat.values())
+            integrity.verify(flat.values())
             if not wait:
                 flat = background.snapshot(flat)
                 self._pieces = {w: {name: flat[name] for name in pieces} for w, pieces in self._pieces.items()}

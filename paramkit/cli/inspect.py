@@ -13,6 +13,7 @@ from paramkit.attrs import Attrs
 from paramkit.checkpoints import checkpoint as checkpoints
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.cli import options, output, table
+from paramkit.sources import integrity
 from paramkit.values.collector import collector_paused
 from paramkit.values.dtypes import name_of
 from paramkit.values.layout import Layout
@@ -67,7 +68,7 @@ def _statistics(checkpoint: Checkpoint) -> dict[str, "Statistics"]:
 
     distinct = {checkpoint.tie_key(name): source for name, source in checkpoint.items()}
     with output.progress("Reading") as progress:
-        checkpoint.verify_parts(distinct.values())
+        integrity.verify(distinct.values())
         found = dict(zip(distinct, statistics(list(distinct.values()), progress), strict=True))
     return {name: found[checkpoint.tie_key(name)] for name in checkpoint}
 

@@ -86,7 +86,7 @@ _SEQUENTIAL = re.compile(r"(?<![^.])(layers\.)+(?=\d+\.)")
 _CONVENTIONS = [
     Convention("torch", _torch_like() | _TORCH_NORMS, False, _COUNTER),
     Convention("nnx", _FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL),
-    Convention("linen", _FLAX, True, None, re.compile(r"^(params|batch_stats)\.")),
+    Convention("linen", _FLAX, True, None, re.compile(rf"^(params|batch_stats)\.|{_SEQUENTIAL.pattern}")),
     Convention("equinox", _EQUINOX, False, re.compile(r"(^|\.)ema_first_time_index\.init$"), _SEQUENTIAL),
     Convention(
         "mindspore",

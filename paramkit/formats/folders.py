@@ -13,6 +13,7 @@ from paramkit.errors import FormatError, NotFoundError, storage_error
 from paramkit.formats import detect, writing
 from paramkit.formats.binary.spans import Span
 from paramkit.formats.contents import Budget, Contents
+from paramkit.formats.native.notes import NotedContents
 from paramkit.sources.base import Source
 from paramkit.sources.file import File
 from paramkit.values.names import dotted, listed, printable, shown
@@ -152,7 +153,13 @@ def read_index(index: File) -> Contents:
             check()
 
     files = [index, *(file for shard in shards.values() for file in shard.files)]
-    return Contents(first.format, tree, files, convention, shared, deep_check if checks else None)
+    merged = NotedContents(first.format, tree, files, convention, shared, deep_check if checks else None)
+    for shard in shards.values():
+        if isinstance(shard, NotedContents):
+            merged.damage = merged.damage or shard.damage
+            for table, entries in vars(shard.notes).items():
+                getattr(merged.notes, table).update(entries)
+    return merged
 
 
 def _merged(index: File, weight_map: dict[str, str], shards: dict[str, Contents]) -> dict[Any, Any]:

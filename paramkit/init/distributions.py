@@ -99,9 +99,7 @@ class _Kaiming(Random, frozen=True):
     def __post_init__(self) -> None:
         self._check("negative_slope")
         if self.mode not in ("fan_in", "fan_out"):
-            raise OptionError(
-                f'{type(self).__name__}\'s mode must be "fan_in" or "fan_out", not {self.mode!r}'
-            )
+            raise OptionError(f'{type(self).__name__}\'s mode must be "fan_in" or "fan_out", not {self.mode!r}')
 
     def _variance(self, site: Site) -> float:
         fan = fans(site)[self.mode == "fan_out"]

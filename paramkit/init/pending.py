@@ -57,6 +57,4 @@ def as_initializer(value: Any) -> Initializer:
         raise UnsupportedError(f"expected an initialiser, found its class; write {value.__name__}()")
     if callable(value):
         return computed.Function(value)
-    raise UnsupportedError(
-        f"expected an initialiser, its name, a number or a function, found {type(value).__name__}"
-    )
+    raise UnsupportedError(f"expected an initialiser, its name, a number or a function, found {type(value).__name__}")

@@ -77,9 +77,7 @@ def _sampler(shaper: Shaper, centre: float, spread: float, low: float, high: flo
             steps.append((ufunc, bound))
             ends = ufunc(ends, bound)
     if (value := first_overflow(ends, dtype)) is not None:
-        raise RangeError(
-            f"values reach {value:.4g}, which {dtype} cannot hold; narrow them or widen the dtype"
-        )
+        raise RangeError(f"values reach {value:.4g}, which {dtype} cannot hold; narrow them or widen the dtype")
     return Sampler(shaper, tuple(steps))
 
 

@@ -13,6 +13,7 @@ from paramkit.params.given import slot_of
 from paramkit.sources.held import Gather, Job
 from paramkit.trees.slot import Slot
 from paramkit.trees.walk import Walk
+from paramkit.values.collector import collector_paused
 
 Result = TypeVar("Result")
 
@@ -51,6 +52,7 @@ def agreed(gather: Gather | None, step: Callable[[], Any], outcome: str) -> list
     return _confirm(gather, value, outcome)
 
 
+@collector_paused()
 def all_or_none(target: Any, check: Callable[[], tuple[Walk, Callable[[], Result]]]) -> Result:
     """`check` gives the walk of `target` and the function that writes it, which runs if no process's check failed."""
     try:

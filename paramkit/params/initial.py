@@ -22,6 +22,8 @@ from paramkit.values.dtypes import DType
 from paramkit.values.regions import Shape
 from paramkit.values.role import Role
 
+_SIMPLE = {"linear", "conv", *NORMS}  # most tensors, which need none of the general case
+
 
 @cache
 def role_default(kind: str, leaf: str) -> Initializer:
@@ -71,6 +73,10 @@ def _by_role(
     slot: Slot, role: Role, site: Site, chosen: Initializer | None, rules: Mapping[str, Initializer]
 ) -> Source:
     plain = role.order == "canonical" and len(role.parts) == 1
+    if plain and len(role.parts[0]) == 1 and not (role.stacked or role.zero) and role.kind in _SIMPLE:
+        ((name,),) = role.parts
+        initializer = rules.get(site.path + name) or chosen or role_default(role.kind, name)
+        return initializer.source(Site(site.shape, site.dtype, site.seed, site.path + name, role.kind))
     outlines = {} if plain else canonical_leaves(zeros(site.shape, site.dtype), role)
     firsts = [terms[0] for terms in role.parts]
 

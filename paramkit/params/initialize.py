@@ -75,15 +75,11 @@ def _chosen(rules: Mapping[str, Any], groups: list[list[Slot]]) -> dict[str, Ini
         raise OptionError(f"rules maps patterns to initialisers, found {rules!r}")
     meanings: dict[str, list[str]] = {}
     for ties in groups:
-        used = min(map(canonical_names, ties))
-        for slot in ties:
-            names = canonical_names(slot)
-            # A rule for a stored sum is meant for it once, and not for each of its terms.
-            later = (
-                {slot.canonical_path() + leaf for terms in slot.role.parts for leaf in terms[1:]} if slot.role else ()
-            )
-            meanings.setdefault(slot.name, []).extend(name for name in used if name not in later)
-            for name in names:
+        names = list(map(canonical_names, ties))
+        used = min(names)
+        for slot, canonical in zip(ties, names, strict=True):
+            meanings.setdefault(slot.name, []).extend(_without_later_terms(slot, used))
+            for name in canonical:
                 meanings.setdefault(name, []).extend([name] if name in used else used)
     ranks, idle = patterns.assign({pattern: rank for rank, pattern in enumerate(rules)}, meanings)
     if idle:
@@ -91,6 +87,14 @@ def _chosen(rules: Mapping[str, Any], groups: list[list[Slot]]) -> dict[str, Ini
     initializers = [as_initializer(value) for value in rules.values()]
     last_first = sorted(ranks.items(), key=lambda item: -item[1])
     return {canonical: initializers[rank] for name, rank in last_first for canonical in meanings[name]}
+
+
+def _without_later_terms(slot: Slot, names: list[str]) -> list[str]:
+    """A rule for a stored sum is meant for it once, and not for each of its terms."""
+    if len(names) == 1 or not slot.role:
+        return names
+    later = {slot.canonical_path() + leaf for terms in slot.role.parts for leaf in terms[1:]}
+    return [name for name in names if name not in later]
 
 
 def _is_redrawn(slot: Slot, chosen: Mapping[str, Initializer]) -> bool:

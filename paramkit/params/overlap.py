@@ -14,7 +14,7 @@ from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Pieces, cast
 from paramkit.sources.engine import materialize
-from paramkit.sources.integrity import Scattered, origins
+from paramkit.sources.integrity import origins
 from paramkit.sources.memory import as_bytes, extent_of
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
@@ -28,7 +28,7 @@ def _by_address(writes: Sequence[Write]) -> list[tuple[Any, Write]]:
 
 def copy_endangered_sources(writes: Sequence[Write]) -> None:
     """Read now any source that lies in memory about to be written."""
-    live = [w for w in writes if type(w.source) is not FileSource and not isinstance(w.source, Scattered)]
+    live = [w for w in writes if type(w.source) is not FileSource and ((o := w.source.origin()) is None or o.extent())]
     targets = [footprint for footprint, _ in _by_address(writes)] if live else []
     if not targets:
         return

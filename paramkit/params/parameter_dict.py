@@ -17,6 +17,7 @@ from paramkit.params.parameter import Parameter
 from paramkit.trees.kinds import KINDS
 from paramkit.trees.slot import tie_groups
 from paramkit.trees.walk import Walk
+from paramkit.values.collector import collector_paused
 from paramkit.values.dtypes import as_dtype
 from paramkit.values.names import listed
 from paramkit.values.regions import as_shape
@@ -113,6 +114,7 @@ def _children(parameters: ParameterDict) -> Children:
 KINDS[ParameterDict] = Node(_children, set_items)
 
 
+@collector_paused()
 def parameters(model: Any) -> ParameterDict:
     """Every parameter and persistent buffer of `model`, by dotted path. Tied names give the same Parameter."""
     walk = Walk(model)

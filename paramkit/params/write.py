@@ -6,7 +6,7 @@ from paramkit.errors import DTypeError, ParamkitError, RangeError, UnsupportedEr
 from paramkit.sources.base import Source
 from paramkit.sources.composite import part
 from paramkit.sources.held import Placement
-from paramkit.sources.integrity import Scattered, origins
+from paramkit.sources.integrity import origins
 from paramkit.sources.scans import overflows
 from paramkit.sources.stored import FileSource
 from paramkit.trees.slot import Slot
@@ -55,7 +55,7 @@ def refusals(write: Write, casting: Casting, *, rebuilds: bool) -> ParamkitError
                         "use `tree = pk.load(values, into=tree)`, which returns a new one"
                     )
                 )
-    if type(write.source) is not FileSource and not isinstance(write.source, Scattered):
+    if type(write.source) is not FileSource and not write.source.origin():
         try:
             for local in write.local_parts():
                 for _ in origins(local):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from paramkit.checkpoints.checkpoint import Checkpoint, as_checkpoint
 from paramkit.errors import OptionError
 from paramkit.plans.counterparts import counterparts
+from paramkit.sources import integrity
 from paramkit.sources.distances import largest_differences
 from paramkit.sources.engine import Progress
 from paramkit.values.dtypes import name_of
@@ -122,8 +123,8 @@ def diff(
             sides.append(opened.enter_context(checkpoint) if isinstance(given, str | os.PathLike) else checkpoint)
         found = counterparts(sides[0], sides[1], convention, rename, ignore, roles or {})
         alike = [pair for pair in found.pairs if pair.a.shape == pair.b.shape]
-        sides[0].verify_parts([pair.a for pair in alike], verify)
-        sides[1].verify_parts([pair.b for pair in alike], verify)
+        integrity.verify([pair.a for pair in alike], checksums=verify)
+        integrity.verify([pair.b for pair in alike], checksums=verify)
         sizes = iter(largest_differences([(pair.a, pair.b) for pair in alike], progress))
     entries = [
         Compared(

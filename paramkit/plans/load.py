@@ -13,6 +13,7 @@ from paramkit.params.commit import create
 from paramkit.plans.offer import Offer
 from paramkit.plans.options import Options
 from paramkit.plans.transfer import Transfer
+from paramkit.sources import integrity
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Progress
 from paramkit.trees.structure import filled
@@ -82,7 +83,7 @@ def _new_tree(checkpoint: Checkpoint, options: Options, backend_name: str) -> An
     first_names: dict[Hashable, str] = {}
     firsts = {name: first_names.setdefault(checkpoint.tie_key(offer.original(name)), name) for name in offer.sources}
     sources: list[Source] = [offer.sources[name] for name in first_names.values()]
-    checkpoint.verify_parts(sources, options.verify)
+    integrity.verify(sources, checksums=options.verify)
     made = create(
         sources, lambda source: backend.allocate(source.shape, source.dtype, options.device), options.progress
     )

@@ -45,8 +45,7 @@ class Plan(Generic[Model]):
 
     def apply(self) -> Model:
         """Load, and return the target. Raises if the source or the target is no longer what was planned for."""
-        with collector_paused():
-            return cast(Model, all_or_none(self._target, self._checked_again))
+        return cast(Model, all_or_none(self._target, self._checked_again))
 
     def _checked_again(self) -> tuple[Walk, Callable[[], Any]]:
         if not isinstance(self._transfer, Transfer):

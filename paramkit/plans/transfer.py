@@ -19,6 +19,7 @@ from paramkit.plans.options import Options
 from paramkit.plans.pairing import Pairer
 from paramkit.plans.problems import pairing_problems
 from paramkit.plans.supply import Supply
+from paramkit.sources import integrity
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast
 from paramkit.sources.scans import same_values
@@ -115,7 +116,7 @@ class Transfer:
             parts = [part for write in self.writes for part in write.local_parts()]
             for write, _, other in rivals:
                 parts += write.local_parts(other) if other.shape == write.source.shape else []
-            self.offer.checkpoint.verify_parts(parts, self.options.verify)
+            integrity.verify(parts, checksums=self.options.verify)
             self.problems += map(str, (*overflow_errors(self.writes), *clash_errors(self.writes)))
             self.problems += _disagreements(rivals)
         except ParamkitError as error:

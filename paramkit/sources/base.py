@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any, Self
 
 from paramkit.errors import OptionError
@@ -35,6 +35,10 @@ class Source:
         """The regions of other Sources that reading `region` draws on."""
         return ()
 
+    def origin(self) -> Source | None:
+        """The one file entry, array or generator that all of this comes from, if that is plain without a region."""
+        return self if type(self).inputs is Source.inputs else None
+
     def storage_order(self) -> Sequence[int]:
         """Axes from the slowest to the fastest in storage. The engine cuts its chunks in this order."""
         return range(len(self.shape))
@@ -49,7 +53,12 @@ class Source:
 
     def labelled(self, convention: str | None, role: Role | None = None) -> Self:
         """The same values under another convention and role."""
-        twin = copy.copy(self)
+        cls: Any = type(self)
+        twin: Self = object.__new__(cls)
+        for name in _fields(cls):  # copy.copy takes ten times as long
+            setattr(twin, name, getattr(self, name))
+        if hasattr(self, "__dict__"):
+            vars(twin).update(vars(self))
         twin.convention, twin.role = convention, role
         return twin
 
@@ -99,6 +108,11 @@ class Source:
     def __repr__(self) -> str:
         label = f", {self.convention}" if self.convention else ""
         return f"<Source {self.dtype}{list(self.shape)}{label}>"
+
+
+@cache
+def _fields(cls: type) -> list[str]:
+    return [name for base in cls.__mro__ for name in vars(base).get("__slots__", ())]
 
 
 def _spread(arguments: Sequence[Any]) -> tuple[int, ...]:

@@ -14,7 +14,9 @@ from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
 from paramkit.values.regions import Region, shape_of, split, whole
 
-CHUNK_BYTES = 2 << 20
+# Threads meet at the GIL between chunks, so few large ones are quickest. Each thread may stage one or two.
+CHUNK_BYTES = (16 << 20) // max(2, threads.thread_count())
+_RUN_BYTES = 2 << 20  # of small tensors that are read in one call
 SLAB_BYTES = 16 << 20
 _SMALL_BYTES = 1 << 15  # such a copy holds the GIL for most of its time, so threads would only queue
 
@@ -24,7 +26,7 @@ class Sink(NamedTuple):
 
     put: Callable[[Region, Array], object]
     stage: Callable[[Any, Any], Array] = np.empty  # (shape, dtype) -> the buffer that a chunk is read into
-    chunk_bytes: int = CHUNK_BYTES
+    chunk_bytes: int | None = None
 
 
 Copy: TypeAlias = tuple[Source, Array | Sink]
@@ -58,18 +60,19 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
     """
     small: list[_Task] = []
     large: list[_Task] = []
+    chunk_bytes = _chunk_bytes(jobs)
     direct: dict[File, list[tuple[int, int, Array]]] = {}
     for index, (source, out) in enumerate(jobs):
         if isinstance(out, Sink):
-            large += _chunks(index, source, out, out.chunk_bytes)
+            large += _chunks(index, source, out, out.chunk_bytes or chunk_bytes)
         elif type(source) is FileSource and source.strides is None and out.flags.c_contiguous:
             direct.setdefault(source.file, []).append((source.offset, index, out))
         elif out.nbytes > _SMALL_BYTES:
-            large += _chunks(index, source, out, CHUNK_BYTES)
+            large += _chunks(index, source, out, chunk_bytes)
         elif out.size:
             small.append(_Task((index,), out.nbytes, source.read, (whole(source.shape), out)))
     for file, reads in direct.items():
-        large += _file_runs(file, reads)
+        large += _file_runs(file, reads, chunk_bytes)
 
     def work(task: _Task) -> None:
         if started is not None:
@@ -82,9 +85,17 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
     threads.run(work, large, sum([task.nbytes for task in large]))
 
 
+def _chunk_bytes(jobs: Sequence[Copy]) -> int:
+    """Smaller for a small job, so that every thread gets a share."""
+    if len(jobs) > 64:
+        return CHUNK_BYTES
+    total = sum([source.nbytes for source, _ in jobs])
+    return min(CHUNK_BYTES, max(1 << 20, total // (2 * threads.thread_count())))
+
+
 def _chunks(index: int, source: Source, out: Array | Sink, chunk_bytes: int) -> Iterator[_Task]:
     itemsize = source.dtype.itemsize
-    for region in split(source.shape, chunk_bytes // itemsize, source.storage_order()):
+    for region in split(source.shape, max(1, chunk_bytes // itemsize), source.storage_order()):
         nbytes = itemsize
         for axis in region:
             nbytes *= axis.stop - axis.start
@@ -100,20 +111,20 @@ def _deliver(source: Source, region: Region, sink: Sink) -> None:
     sink.put(region, staged)
 
 
-def _file_runs(file: File, reads: list[tuple[int, int, Array]]) -> Iterator[_Task]:
+def _file_runs(file: File, reads: list[tuple[int, int, Array]], chunk_bytes: int) -> Iterator[_Task]:
     """Reads straight into the destination: large tensors in chunks, and neighbouring small ones in one call."""
     jobs: list[int] = []
     buffers: list[Array] = []
     start = stop = 0
     for offset, index, out in sorted(reads):
         nbytes = out.nbytes
-        if nbytes > CHUNK_BYTES:
+        if nbytes > _RUN_BYTES:
             flat = as_bytes(out)
-            for skip in range(0, nbytes, 2 * CHUNK_BYTES):
-                part = flat[skip : skip + 2 * CHUNK_BYTES]
+            for skip in range(0, nbytes, chunk_bytes):
+                part = flat[skip : skip + chunk_bytes]
                 yield _Task((index,), part.size, file.read_into, (offset + skip, [part], part.size))
             continue
-        if offset != stop or stop - start >= CHUNK_BYTES or len(buffers) == MAX_BUFFERS:
+        if offset != stop or stop - start >= _RUN_BYTES or len(buffers) == MAX_BUFFERS:
             if buffers:
                 yield _Task(jobs, stop - start, file.read_into, (start, buffers, stop - start))
             jobs, buffers, start = [], [], offset

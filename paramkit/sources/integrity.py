@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import xxhash
 
+from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.engine import stream
 from paramkit.sources.file import File
@@ -28,6 +29,9 @@ def origins(source: Source, region: Region | None = None) -> Iterator[tuple[Sour
     """The regions of files, arrays and generators behind `source`. Raises if some part is not at hand."""
     if 0 in source.shape:
         return
+    if region is None and (origin := source.origin()):
+        yield origin, whole(origin.shape)
+        return
     region = whole(source.shape) if region is None else region
     inputs = list(source.inputs(region))
     if not inputs:
@@ -41,6 +45,9 @@ def verify(sources: Iterable[Source], *, checksums: bool = True) -> None:
     ranges: dict[File, list[tuple[int, int]]] = {}
     scattered: dict[Store, list[tuple[Source, Region]]] = {}
     for source in sources:
+        source = source.origin() or source
+        if type(source) is ArraySource:
+            continue
         if type(source) is FileSource and source.strides is None:  # nearly every entry of a plain load
             needed = ranges.setdefault(source.file, [])
             if source.file.checksums:

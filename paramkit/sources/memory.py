@@ -94,9 +94,12 @@ def as_bytes(array: Array) -> Array:
 
 def copy_array(out: Array, values: Array) -> None:
     """`out[...] = values` for equal shapes and dtypes, in cache-sized tiles where that transposes."""
+    if out.size < 4096:
+        out[...] = values
+        return
     if out.dtype == values.dtype and out.itemsize <= 2:  # ml_dtypes' own strided loops are slow
         out, values = out.view(f"u{out.itemsize}"), values.view(f"u{out.itemsize}")
-    if out.size < 4096 or (axis := _fastest_axis(out)) == _fastest_axis(values):
+    if (axis := _fastest_axis(out)) == _fastest_axis(values):
         np.copyto(out, values, casting="equiv")
         return
     order = sorted(range(out.ndim), key=lambda other: (other != axis, -abs(values.strides[other])))

@@ -13,8 +13,6 @@ from paramkit.values.casting import first_overflow
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.regions import Region
 
-_CACHED_BYTES = 1 << 19  # a chunk that is scanned twice should still be in the core's cache
-
 
 def overflows(casts: Sequence[tuple[Source, DType]]) -> dict[int, Any]:
     """For the index of each cast that would overflow, one value that does."""
@@ -24,7 +22,7 @@ def overflows(casts: Sequence[tuple[Source, DType]]) -> dict[int, Any]:
         if (value := first_overflow(values, dtype)) is not None:
             found.setdefault(index, value)
 
-    sinks = [Sink(partial(scan, i, dtype), chunk_bytes=_CACHED_BYTES) for i, (_, dtype) in enumerate(casts)]
+    sinks = [Sink(partial(scan, i, dtype)) for i, (_, dtype) in enumerate(casts)]
     copy([(source, sink) for (source, _), sink in zip(casts, sinks, strict=True)])
     return found
 

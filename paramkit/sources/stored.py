@@ -37,6 +37,11 @@ class FileSource(Source):
         self.file, self.offset, self.strides = file, offset, strides
 
     def read(self, region: Region, out: Array) -> None:
+        if self.strides is None and out.nbytes < _MIN_WINDOW and out.shape == self.shape:  # a whole small tensor
+            staged = np.empty(self.shape, self.dtype)
+            self.file.read_into(self.offset, [staged], staged.nbytes)
+            out[...] = staged
+            return
         offset, strides = self._corner(region)
         order = order_of(strides)
         self._read(offset, tuple([strides[axis] for axis in order]), out.transpose(order))

@@ -85,6 +85,9 @@ class Transposed(View):
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         return [(self.base, tuple([region[axis] for axis in self._inverse]))]
 
+    def origin(self) -> Source | None:
+        return self.base.origin()
+
     def storage_order(self) -> Sequence[int]:
         return [self._inverse[axis] for axis in self.base.storage_order()]
 

@@ -23,16 +23,8 @@ _known_to_optree: set[type] = {dict, list, tuple, OrderedDict, defaultdict, dequ
 _registering = threading.Lock()
 
 
-KEEP = object()  # in place of a leaf: leave it as it is
-
-
-def flatten(
-    tree: Any, *, into_models: bool, at: KeyPath = (), containers: list[Any] | None = None
-) -> tuple[list[Any], optree.PyTreeSpec]:
-    """The leaves, depth first in insertion order, and the structure.
-
-    `at` is where `tree` is, for errors. `containers` collects the nodes that are no leaves.
-    """
+def flatten(tree: Any, *, into_models: bool, at: KeyPath = ()) -> tuple[list[Any], optree.PyTreeSpec]:
+    """The leaves, depth first in insertion order, and the structure. `at` is where `tree` is, for errors."""
 
     def is_leaf(value: Any) -> bool:
         cls = type(value)
@@ -41,14 +33,21 @@ def flatten(
             return True
         if cls not in _known_to_optree:
             _register(cls)
-        if containers is not None:
-            containers.append(value)
         return False
 
     try:
         return optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
     except RecursionError:
         refuse_depth(tree, at)
+
+
+def leaves_if_alike(tree: Any, structure: optree.PyTreeSpec) -> list[Any] | None:
+    """The leaves of a tree that has a structure from `flatten`, found with no Python per node."""
+    try:
+        leaves, found = optree.tree_flatten(tree, none_is_leaf=True, namespace=_NAMESPACE)
+    except RecursionError:
+        return None
+    return leaves if found == structure else None
 
 
 def _register(cls: type) -> None:
@@ -67,7 +66,7 @@ def _register(cls: type) -> None:
 
 
 def node_of(container: Any) -> Node:
-    node = kind_of(type(container))
+    node = KINDS.get(type(container)) or kind_of(type(container))
     if not isinstance(node, Node):
         raise TreeError(f"the tree changed: a container was replaced by a {type(container).__name__}")
     return node
@@ -107,40 +106,64 @@ def wrapping_of(structure: optree.PyTreeSpec) -> Any:
     return fold(top, [None] * top.num_leaves, lambda cls, children, wrapped: wrapped)
 
 
-class _Changes(dict[Hashable, Any]):
-    """New children by key. A child that is itself a _Changes stays, with changes inside it."""
+class Route:
+    """The way from a container to some leaves below it, each of which has an index in a list of values."""
+
+    __slots__ = ("direct", "inner", "span")
+
+    def __init__(self) -> None:
+        self.direct: dict[Hashable, int] = {}
+        self.inner: dict[Hashable, Route] = {}
+        self.span: slice | None = None  # for a plain list or tuple, all of whose items are consecutive values
+
+
+def route_to(structure: optree.PyTreeSpec, places: list[int]) -> Route | int | None:
+    """The route to the leaves at these positions. It is an index if the root is such a leaf."""
+
+    def build(cls: type, children: dict[Any, Any], _: Any) -> Route | None:
+        route = Route()
+        route.direct = {key: child for key, child in children.items() if type(child) is int}
+        route.inner = {key: child for key, child in children.items() if type(child) is Route}
+        if cls in (list, tuple) and children and len(route.direct) == len(children):
+            route.span = slice(children[0], children[0] + len(children))
+        return route if route.direct or route.inner else None
+
+    indices = {place: index for index, place in enumerate(places)}
+    found: Route | int | None = fold(structure, list(map(indices.get, range(structure.num_leaves))), build)
+    return found
+
+
+def follow(tree: Any, route: Route | int | None, values: list[Any]) -> Any:
+    """`tree` with `values` in their places. Mutable containers are updated, and only immutable ones rebuilt."""
+    if not isinstance(route, Route):
+        return tree if route is None else values[route]
+    if route.span:
+        if type(tree) is tuple:
+            return tuple(values[route.span])
+        tree[:] = values[route.span]
+        return tree
+    node = node_of(tree)
+    changes = {key: values[index] for key, index in route.direct.items()} if route.direct else {}
+    if route.inner:
+        children = node.children(tree)
+        for key, inner in route.inner.items():
+            child = children[key]
+            if (successor := follow(child, inner, values)) is not child:
+                changes[key] = successor
+    return node.update(tree, changes) if changes else tree
 
 
 def put(tree: Any, changes: Mapping[KeyPath, Any]) -> Any:
-    """`tree` with new values at these paths. Mutable containers are updated, and only immutable ones rebuilt."""
+    """Like `follow`, for values by their paths."""
     if () in changes:
         return changes[()]
-    nested = _Changes()
-    for path, value in changes.items():
-        level = nested
+    top = Route()
+    for index, path in enumerate(changes):
+        route = top
         for key in path[:-1]:
-            level = level.get(key) or level.setdefault(key, _Changes())
-        level[path[-1]] = value
-    return _applied(tree, nested)
-
-
-def refill(tree: Any, structure: optree.PyTreeSpec, leaves: list[Any]) -> Any:
-    """Like `put`, given one value or KEEP for every leaf."""
-    changes = fold(structure, leaves, lambda cls, children, wrapped: _Changes(children))
-    return _applied(tree, changes) if type(changes) is _Changes else tree if changes is KEEP else changes
-
-
-def _applied(tree: Any, changes: _Changes) -> Any:
-    node, direct, children = node_of(tree), {}, None
-    for key, change in changes.items():
-        if type(change) is _Changes:
-            children = node.children(tree) if children is None else children
-            child = children[key]
-            if (successor := _applied(child, change)) is not child:
-                direct[key] = successor
-        elif change is not KEEP:
-            direct[key] = change
-    return node.update(tree, direct) if direct else tree
+            route = route.inner.get(key) or route.inner.setdefault(key, Route())
+        route.direct[path[-1]] = index
+    return follow(tree, top, list(changes.values()))
 
 
 def is_assignable(tree: Any, path: KeyPath) -> bool:

@@ -11,7 +11,7 @@ from paramkit.backends import registry
 from paramkit.backends.node import Node, Stateful
 from paramkit.errors import ShapeError, TreeError, UnsupportedError
 from paramkit.sources.scans import same_values
-from paramkit.trees.flatten import KEEP, flatten, get, refill, wrapping_of
+from paramkit.trees.flatten import flatten, follow, get, leaves_if_alike, route_to, wrapping_of
 from paramkit.trees.kinds import Leaf, kind_of
 from paramkit.values.names import KeyPath, distinct_names, dotted, printable
 
@@ -27,24 +27,33 @@ class TensorTree:
         self._data = data
         self._backend = None if backend is None else registry.get(backend)
         self._cleared_shapes: list[Any] | None = None
-        self._record()
+        self._study()
 
     @property
     def data(self) -> Any:
         return self._data
 
+    def _study(self) -> list[Any]:
+        leaves, self._structure = flatten(self._data, into_models=True)
+        self._types = list(map(type, leaves))
+        self._places = self._tensor_places(self._data, leaves, self._structure)
+        self._others = sorted(set(range(len(leaves))).difference(self._places))
+        self._route = route_to(self._structure, self._places)
+        self._constants = [leaves[place] for place in self._others]
+        return leaves
+
     def _record(self) -> list[Any]:
         """Look at the data again, since its owner may have changed it. Returns the tensors."""
         if self._cleared_shapes is not None:
             return []
-        containers: list[Any] = []
-        leaves, self._structure = flatten(self._data, into_models=True, containers=containers)
-        self._has_shared_containers = len(set(map(id, containers))) < len(containers)
-        self._places = self._tensor_places(self._data, leaves, self._structure)
-        self._constants = leaves.copy()
-        for place in self._places:
-            self._constants[place] = KEEP
-        return [leaves[place] for place in self._places]
+        leaves = leaves_if_alike(self._data, self._structure)
+        if leaves is None or list(map(type, leaves)) != self._types:
+            leaves = self._study()
+        self._constants = [leaves[place] for place in self._others]
+        return self._tensors_among(leaves)
+
+    def _tensors_among(self, leaves: list[Any]) -> list[Any]:
+        return [leaves[place] for place in self._places] if self._others else leaves
 
     def _tensor_places(self, data: Any, leaves: list[Any], structure: Any) -> list[int]:
         kinds = {cls: kind_of(cls) for cls in set(map(type, leaves))}
@@ -87,32 +96,31 @@ class TensorTree:
         `check=False` compares only the structure.
         """
         old = self._record()
-        leaves, structure = flatten(data, into_models=True)
         changes: list[str] = []
-        if structure != self._structure:
+        if (leaves := leaves_if_alike(data, self._structure)) is None:
+            leaves, structure = flatten(data, into_models=True)
             changes = list(_differences(self._structure, structure, ()))
             by_path = dict(zip(structure.paths(), leaves, strict=True))
             leaves = [by_path[path] for path in self._structure.paths()]
-        tensors = [leaves[place] for place in self._places]
         if check:
             self._check_tensors(data, leaves, self._cleared_shapes or list(map(_shape, old)))
             if changes := changes + list(self._changed_constants(leaves)):
                 if strict:
                     raise TreeError("; ".join(changes) + "; strict=False keeps the recorded constants")
                 warnings.warn("; ".join(changes) + "; the recorded constants are kept", stacklevel=2)
-        return self._put(tensors, old)
+        return self._put(self._tensors_among(leaves), old)
 
     def _check_tensors(self, data: Any, leaves: list[Any], shapes: list[Any]) -> None:
         for place in sorted(set(self._tensor_places(data, leaves, self._structure)) ^ set(self._places)):
-            was, now = ("a tensor", "a constant") if self._constants[place] is KEEP else ("a constant", "a tensor")
+            was, now = ("a tensor", "a constant") if place in self._places else ("a constant", "a tensor")
             raise TreeError(f"{self._name(place)} was {was}, and is now {now}: {type(leaves[place]).__qualname__}")
         for place, shape in zip(self._places, shapes, strict=True):
             if _shape(leaves[place]) != shape:
                 raise ShapeError(f"{self._name(place)}: expected shape {shape}, found {_shape(leaves[place])}")
 
     def _changed_constants(self, leaves: list[Any]) -> Iterator[str]:
-        for place, (old, new) in enumerate(zip(self._constants, leaves, strict=True)):
-            if old is not KEEP and old is not new and not _equal(old, new):
+        for place, old in zip(self._others, self._constants, strict=True):
+            if (new := leaves[place]) is not old and not _equal(old, new):
                 yield f"the constant {self._name(place)} changed from {old!r:.60} to {new!r:.60}"
 
     def clear(self) -> Any:
@@ -124,20 +132,19 @@ class TensorTree:
         return self._data
 
     def _put(self, tensors: list[Any], old: list[Any]) -> Any:
-        self._data = self._refilled(tensors)
-        if self._has_shared_containers:
-            leaves, _ = flatten(self._data, into_models=True)
-            if not all(map(operator.is_, tensors, [leaves[place] for place in self._places])):
-                self._data = self._refilled(old or [None] * len(tensors))
-                raise TreeError("one container is in the tree twice, and cannot take two different tensors; copy it")
+        self._data = follow(self._data, self._route, tensors)
+        leaves = leaves_if_alike(self._data, self._structure)
+        if leaves and not all(map(operator.is_, tensors, self._tensors_among(leaves))) and self._repeats_a_container():
+            self._data = follow(self._data, self._route, old or [None] * len(tensors))
+            raise TreeError("one container is in the tree twice, and cannot take two different tensors; copy it")
         self._cleared_shapes = None
         return self._data
 
-    def _refilled(self, tensors: list[Any]) -> Any:
-        leaves = [KEEP] * len(self._constants)
-        for place, tensor in zip(self._places, tensors, strict=True):
-            leaves[place] = tensor
-        return refill(self._data, self._structure, leaves)
+    def _repeats_a_container(self) -> bool:
+        paths = self._structure.paths()
+        parents = {path[:depth] for place in self._places for path in [paths[place]] for depth in range(len(path))}
+        containers = [get(self._data, path) for path in parents]
+        return len(set(map(id, containers))) < len(containers)
 
     def _name(self, place: int) -> str:
         return _shown(self._structure.paths()[place])

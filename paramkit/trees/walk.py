@@ -138,18 +138,17 @@ class Walk:
 
     def skeleton(self, leaf: Callable[[Slot], Any]) -> Any:
         """The tree in plain containers, with `leaf(slot)` for each leaf. A model becomes a dict of dotted names."""
+        return self._built(self._outline, leaf)
 
-        def build(part: Any) -> Any:
-            if isinstance(part, Slot):
-                return leaf(part)
-            if isinstance(part, _Flattened):
-                return fold(part.structure, [build(inner) for inner in part.parts], _plain)
-            slots = [self.leaves[index] for index in part.leaves]
-            if self._escapes:
-                return dict(zip(distinct_names([s.path[part.depth :] for s in slots]), map(leaf, slots), strict=True))
-            return {slot.name[len(part.prefix) :]: leaf(slot) for slot in slots}
-
-        return build(self._outline)
+    def _built(self, part: Any, leaf: Callable[[Slot], Any]) -> Any:
+        if isinstance(part, Slot):
+            return leaf(part)
+        if isinstance(part, _Flattened):
+            return fold(part.structure, [self._built(inner, leaf) for inner in part.parts], _plain)
+        slots = [self.leaves[index] for index in part.leaves]
+        if self._escapes:
+            return dict(zip(distinct_names([s.path[part.depth :] for s in slots]), map(leaf, slots), strict=True))
+        return {slot.name[len(part.prefix) :]: leaf(slot) for slot in slots}
 
 
 def _plain(cls: type, children: dict[Any, Any], wrapping: tuple[str, Any] | None) -> Any:

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A few thousand new objects start a full collection, which with a framework imported outlasts a whole load."""
+    """A few thousand new objects start a full collection, which with a framework imported outlasts a whole load.
+
+    As a decorator it is best: the function's objects are then gone before the collector could look at them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -51,9 +51,7 @@ def derive_layouts(
     mesh = Mesh(grid.values(), names.values())
 
     layouts = [
-        Layout(
-            mesh, [names[label] if count > 1 else None for label, count in zip(labels, entry, strict=True)]
-        )
+        Layout(mesh, [names[label] if count > 1 else None for label, count in zip(labels, entry, strict=True)])
         for labels, entry in zip(inputs, splits, strict=True)
     ]
     summed = [names[label] for label in count_of if label in names and label not in output]
@@ -78,9 +76,7 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
         right = "..." + "".join(sorted(label for label in every if len(label) == 1 == every.count(label)))
     output = _labels(right, batches)
     if len(set(output)) != len(output) or not set(output) <= set(every) or (batches and "..." not in right):
-        raise LayoutError(
-            f"the output of {equation!r} must name distinct axes of the inputs, and keep their ellipsis"
-        )
+        raise LayoutError(f"the output of {equation!r} must name distinct axes of the inputs, and keep their ellipsis")
     return inputs, output
 
 
@@ -144,9 +140,7 @@ def _five_fields(name: str, layout: Layout, shape: Shape) -> list[list[Any]]:
         raise LayoutError(f"{shown(name)}: {error}") from None
     # The first piece is the largest along every axis, and the last is the smallest.
     if piece != layout.local_shape(shape, layout.mesh.size - 1):
-        raise LayoutError(
-            f"{shown(name)}: MindSpore needs equal pieces, but {layout!r} cuts {shape} unevenly"
-        )
+        raise LayoutError(f"{shown(name)}: MindSpore needs equal pieces, but {layout!r} cuts {shape} unevenly")
     if layout.partial:
         raise LayoutError(f"{shown(name)}: MindSpore cannot record a pending sum over {layout.partial}")
     tensor_map = [list(entry) if isinstance(entry, tuple) else entry for entry in layout.tensor_map]

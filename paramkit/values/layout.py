@@ -92,9 +92,7 @@ class Layout:
 
     __slots__ = ("_mesh", "_spec", "_partial", "_cuts")
 
-    def __init__(
-        self, mesh: Mesh, spec: Iterable[str | Sequence[str] | None], partial: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, mesh: Mesh, spec: Iterable[str | Sequence[str] | None], partial: Iterable[str] = ()) -> None:
         if not isinstance(mesh, Mesh):
             raise LayoutError(f"expected a Mesh(shape, names), found {type(mesh).__name__}")
         groups = [_group(entry) for entry in _entries(spec, "a layout's spec")]

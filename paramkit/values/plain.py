@@ -39,9 +39,7 @@ def encode(value: Any, name: str = "the value") -> Any:
             f"and dicts of them), found {found.kind.__name__}; convert it first"
         ) from None
     except RecursionError:
-        raise TreeError(
-            f"{printable(name)} contains itself or nests more than {MAX_DEPTH} deep; flatten it"
-        ) from None
+        raise TreeError(f"{printable(name)} contains itself or nests more than {MAX_DEPTH} deep; flatten it") from None
 
 
 def _encode(value: Any, room: int) -> Any:

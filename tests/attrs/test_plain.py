@@ -13,12 +13,8 @@ from hypothesis import strategies as st
 from paramkit.errors import FormatError, TreeError, UnsupportedError
 from paramkit.values.plain import MAX_DEPTH, decode, encode
 
-scalars = st.one_of(
-    st.none(), st.booleans(), st.integers(), st.floats(), st.complex_numbers(), st.text(), st.binary()
-)
-keys = st.recursive(
-    scalars.filter(lambda key: key == key), lambda inner: st.lists(inner).map(tuple), max_leaves=4
-)
+scalars = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.complex_numbers(), st.text(), st.binary())
+keys = st.recursive(scalars.filter(lambda key: key == key), lambda inner: st.lists(inner).map(tuple), max_leaves=4)
 data = st.recursive(
     scalars,
     lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(keys, inner),

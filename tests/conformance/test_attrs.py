@@ -62,7 +62,7 @@ def test_attributes_survive_wrapping_again(framework, dtype):
 
 
 def test_a_bare_tensor_takes_no_attributes(framework):
-    with pytest.raises(pk.errors.UnsupportedError, match="no place for attributes"):
+    with pytest.raises(pk.errors.UnsupportedError, match="has no attributes"):
         pk.wrap(framework.tensor(np.ones(2, "float32"))).attrs = FULL
 
 

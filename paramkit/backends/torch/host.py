@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from paramkit.errors import DTypeError
@@ -13,6 +12,7 @@ from paramkit.values.dtypes import Array, DType, bits_dtype, dtype_named, is_num
 from paramkit.values.regions import Region, Shape
 
 _DEVICE_CHUNK_BYTES = 4 << 20
+_FEW = 4096  # elements, which NumPy has cast before torch has started
 
 
 @cache
@@ -78,7 +78,7 @@ def fetcher(tensor: Any) -> Any:
 def cast(out: Array, values: Array) -> bool:
     """torch's conversions between float32 and the 16-bit floats are vectorised, and NumPy's are not."""
     pair = {name_of(out.dtype), name_of(values.dtype)}
-    if pair not in ({"float32", "bfloat16"}, {"float32", "float16"}) or min(np.array([0, *out.strides])) < 0:
+    if pair not in ({"float32", "bfloat16"}, {"float32", "float16"}) or out.size < _FEW or min(out.strides) < 0:
         return False
     wrap(out).copy_(wrap(values))
     return True
