@@ -15,7 +15,7 @@ import numpy as np
 import paramkit as pk
 from tests.support import kits
 
-_SECONDS_PER_CASE = 2.5
+_SECONDS_PER_CASE = 1.5
 _GROUP = 50  # layers per container; load_state_dict is quadratic in a container's length
 
 
