@@ -16,6 +16,7 @@ import paramkit as pk
 from tests.support import kits
 
 _SECONDS_PER_CASE = 1.5
+_MOST_ROUNDS = 9
 _GROUP = 50  # layers per container; load_state_dict is quadratic in a container's length
 
 
@@ -85,12 +86,10 @@ class Bench:
         times = {name: [] for name in entrants}
         memory = {name: _timed(function, before, with_memory=True)[1] for name, function in entrants.items()}
         started = time.perf_counter()
-        while len(times["paramkit"]) < 3 or (
-            time.perf_counter() - started < _SECONDS_PER_CASE and len(times["paramkit"]) < 9
-        ):
+        for rounds in range(_MOST_ROUNDS):
             for name, function in entrants.items():
                 times[name].append(_timed(function, before)[0])
-            if self.size == "smoke":
+            if self.size == "smoke" or time.perf_counter() - started > _SECONDS_PER_CASE * (1 if rounds >= 2 else 3):
                 break
         ms = {name: 1e3 * statistics.median(samples) for name, samples in times.items()}
         best = min(peers, key=ms.get, default=None)

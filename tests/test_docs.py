@@ -43,3 +43,16 @@ def test_the_snippets_run(codes, tmp_path, monkeypatch):
     exec("import numpy as np\nimport paramkit as pk", names)
     for code in codes:
         exec(code, names)
+
+
+def test_the_messages_on_the_errors_page_are_real():
+    strings = "\n".join(
+        node.value
+        for path in (ROOT / "paramkit").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    page = (ROOT / "docs" / "errors.md").read_text()
+    messages = re.findall(r"^\| `([^`]+)` \|", page.partition("## ")[2], re.MULTILINE)
+    assert len(messages) > 20
+    assert [message for message in messages if message not in strings] == []

@@ -54,10 +54,9 @@ def allocate(shape: Shape, dtype: DType) -> Array:
 def allocate_aligned(shape: Shape, dtype: DType) -> Array:
     """An array aligned well enough for a framework to adopt it without a copy."""
     nbytes = math.prod(shape) * dtype.itemsize
-    alignment = _HUGE_PAGE if nbytes >= _HUGE_PAGE else _CACHE_LINE  # the slack is never touched
-    raw = np.empty(nbytes + alignment, np.uint8)
+    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
     address = address_of(raw)
-    offset = -address % alignment
+    offset = -address % _CACHE_LINE
     prefer_huge_pages(address + offset, nbytes)
     return np.ndarray(shape, dtype, raw, offset)
 

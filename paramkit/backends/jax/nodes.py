@@ -12,7 +12,16 @@ from paramkit.backends.jax.variables import imported_nnx, is_variable
 from paramkit.backends.jax.watching import watch
 from paramkit.backends.node import Children, Node
 
-_SETTINGS = {type(None), bool, int, float, str, type, FunctionType}  # most of a module's attributes
+_SETTINGS = {
+    type(None),
+    bool,
+    int,
+    float,
+    str,
+    type,
+    type(jax.numpy.float32),
+    FunctionType,
+}  # most of a module's attributes
 
 
 def node(cls: type) -> Node | None:

@@ -91,6 +91,9 @@ def allocate(shape: Shape, dtype: DType, sharding: Any) -> Draft:
         if _is_streamed(shape, dtype, sharding):
             out, finish = accelerator.sink(shape, dtype, sharding)
             return Draft(((None, out),), finish)
+        if sharding is None and math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+            small = np.empty(shape, dtype)
+            return Draft(((None, small),), lambda: jax.numpy.array(small))  # the copy costs less than device_put
         array = allocate_aligned(shape, dtype)
         return Draft(((None, array),), lambda: _put(array, sharding))
     placed, held = _examined(sharding, shape)
@@ -114,9 +117,8 @@ def _is_streamed(shape: Shape, dtype: DType, sharding: Any) -> bool:
 
 
 def _put(array: Array, sharding: Any) -> Any:
-    """Waiting for a large one keeps staged tensors from piling up behind a slow link."""
-    placed = jax.device_put(array, sharding)
-    return placed.block_until_ready() if array.nbytes > _SMALL_BYTES else placed
+    """Waiting keeps staged tensors from piling up behind a slow link."""
+    return jax.device_put(array, sharding).block_until_ready()
 
 
 def _streamed_pieces(shape: Shape, dtype: DType, sharding: Any, placed: Placement, held: dict[Any, int]) -> Draft:

@@ -1,6 +1,7 @@
 """Flax NNX is optional, so its types are looked up only once it is imported."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import jax
@@ -14,7 +15,19 @@ def imported_nnx() -> Any:
 
 
 def is_variable(value: Any) -> bool:
-    return (nnx := imported_nnx()) is not None and isinstance(value, nnx.Variable)
+    cls: Any = type(value)
+    return _is_variable_type(cls)
+
+
+@cache
+def _is_variable_type(cls: type) -> bool:
+    """By type, since `isinstance` runs Python code for both NNX's and JAX's classes."""
+    return (nnx := imported_nnx()) is not None and issubclass(cls, nnx.Variable)
+
+
+@cache
+def _is_array_type(cls: type) -> bool:
+    return issubclass(cls, jax.Array | jax.ShapeDtypeStruct | np.ndarray)
 
 
 def value_of(tensor: Any) -> Any:
@@ -22,7 +35,8 @@ def value_of(tensor: Any) -> Any:
     if not is_variable(tensor):
         return tensor
     value = tensor.get_raw_value()
-    if isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
+    cls: Any = type(value)
+    if _is_array_type(cls) or isinstance(value, jax.Array):
         return value
     if isinstance(value, jax.Ref):
         return value[...]

@@ -1,5 +1,6 @@
 """Paddle tensors and parameters. A lazy one has a shape and no allocation."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -126,7 +127,7 @@ class PaddleBackend(PaddleAttributes, Backend):
         address, shape, itemsize = tensor.data_ptr(), tuple(tensor.shape), tensor.element_size()
         if strides := _byte_strides(tensor):
             return footprint(address, shape, strides, itemsize, tensor.dtype)
-        return address, address + tensor.size * itemsize, shape, None, tensor.dtype
+        return address, address + math.prod(shape) * itemsize, shape, None, tensor.dtype
 
     def memory(self, tensor: Any) -> Array | None:
         return _view(tensor) if _on_host(tensor) and not tensor.is_dist() else None
