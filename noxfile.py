@@ -1,6 +1,7 @@
 """Every check. `nox` runs them all, `nox -l` lists them, and arguments after `--` go to pytest or the benchmarks."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import nox
@@ -82,8 +83,6 @@ def together(session):
 @nox.parametrize("origin", ["wheel", "git"])
 def installed(session, origin):
     """The main job and the command line, from a clean install outside the checkout."""
-    import tempfile
-
     with tempfile.TemporaryDirectory() as folder:
         package = f"git+{ROOT.as_uri()}"
         if origin == "wheel":

@@ -69,8 +69,8 @@ def chart(rows):
             marks.append(f'<rect x="90" y="{top + offset}" width="{ms * scale:.0f}" height="16" fill="{colour}"/>')
             marks.append(f'<text x="{96 + ms * scale:.0f}" y="{top + offset + 13}">{ms:.0f} {name}</text>')
     size = f'width="640" height="{40 + 46 * len(shown)}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13"><rect {size} fill="white"/>'
-    return "\n".join([head, *marks, "</svg>\n"])
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([head, f'<rect {size} fill="white"/>', *marks, "</svg>\n"])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from paramkit.backends.jax.variables import imported_nnx, is_variable
 from paramkit.backends.jax.watching import watch
 from paramkit.backends.node import Children, Node
 
+# The types of most of a module's attributes.
 _SETTINGS = {
     type(None),
     bool,
@@ -21,7 +22,7 @@ _SETTINGS = {
     type,
     type(jax.numpy.float32),
     FunctionType,
-}  # most of a module's attributes
+}
 
 
 def node(cls: type) -> Node | None:
