@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from paramkit.errors import UnsupportedError
-from paramkit.values.names import listed
+from paramkit.values.names import KeyPath, listed
 
 
 class Rule(NamedTuple):
@@ -62,6 +62,14 @@ class Trains(Protocol):
 
     def detached(self, tensor: Any) -> Any:
         """The values as a plain tensor of at least single precision, outside any graph. It may be a view."""
+
+
+@runtime_checkable
+class TrainsBareArrays(Protocol):
+    """A backend with mutable models whose parameters are bare arrays."""
+
+    def holds_parameters(self, model: Any, path: KeyPath) -> bool:
+        """Whether the bare arrays of the model or layer at `path` are parameters, and not buffers."""
 
 
 class Arithmetic(NamedTuple):

@@ -9,7 +9,7 @@ Model = TypeVar("Model")
 
 
 def set_attrs(model: Model, rules: Changes) -> Model:
-    """Give each parameter what the first pattern that matches it says: all its Attrs, or a dict of some fields.
+    """Give each field of a parameter the value of the first matching rule that names it. An Attrs names them all.
 
     A pattern matches a parameter's own name or its canonical one, and never a buffer. Nothing changes on an error.
     """

@@ -1,6 +1,7 @@
 """Moving attributes without the weights."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -46,17 +47,21 @@ def export_attrs(model: Any, path: Path | None = None) -> dict[str, Attrs]:
 def apply_attrs(model: Any, attrs: Mapping[str, Attrs] | Path, prefix: str = "") -> Applied:
     """Give what `export_attrs` returned or wrote to the parameters called `prefix` plus each name.
 
-    Names that the model lacks are skipped and reported. Nothing changes on an error.
+    A dot is added to a prefix that finds nothing as it is. Names that the model lacks are skipped and reported, with a
+    warning if that is all of them. Nothing changes on an error.
     """
     given = _read(attrs) if isinstance(attrs, str | os.PathLike) else _checked(attrs)
     if not isinstance(prefix, str):
         raise OptionError(f"prefix is a string such as 'backbone.', not {prefix!r}")
-    wanted = {prefix + name: value for name, value in given.items()}
     used: set[str] = set()
     writes = []
     with collector_paused():
-        for holder in holders(Walk(model).tensors):
-            if names := [name for name in holder.names() if name in wanted]:
+        found = [(holder, holder.names()) for holder in holders(Walk(model).tensors)]
+        known = {name for _, own in found for name in own}
+        prefix = next((start for start in (prefix, prefix + ".") if any(start + n in known for n in given)), prefix)
+        wanted = {prefix + name: value for name, value in given.items()}
+        for holder, own in found:
+            if names := [name for name in own if name in wanted]:
                 new = wanted[names[0]]
                 if any(wanted[name] != new for name in names[1:]):
                     raise OptionError(f"{listed(set(names))} are one parameter, but get different attributes; keep one")
@@ -65,6 +70,12 @@ def apply_attrs(model: Any, attrs: Mapping[str, Attrs] | Path, prefix: str = "")
                     writes.append((holder.slots[0], new))
         for slot, new in writes:
             slot.set_attrs(new)
+    if given and not used:
+        warnings.warn(
+            f"no attributes were applied: expected parameters called {listed(wanted)}, found "
+            f"{listed([own[0] for _, own in found]) or 'none'}; check the model and prefix=",
+            stacklevel=2,
+        )
     return Applied([name for name in given if prefix + name in used], [n for n in given if prefix + n not in used])
 
 

@@ -1,9 +1,11 @@
 """Finding the parameters of a model, and those that a pattern names."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from paramkit.attrs import DEFAULT, Attrs
+from paramkit.backends.training import TrainsBareArrays
 from paramkit.errors import OptionError, ParamkitError, UnsupportedError
 from paramkit.params.initial import canonical_names
 from paramkit.trees.slot import Slot
@@ -49,29 +51,70 @@ def bare_arrays(slots: Iterable[Slot], given: Changes | None) -> list[Holder]:
 
 def _is_buffer(slot: Slot) -> bool:
     """A mutable model would have made a parameter of it. An immutable one, as in Equinox, has only arrays."""
-    node = slot.home.place and slot.home.place.node
-    return slot.is_statistic() or bool(node and node.mutable)
+    if slot.is_statistic():
+        return True
+    if not ((place := slot.home.place) and place.node and place.node.mutable):
+        return False
+    backend: Any = slot.backend
+    return not (_trains_bare_arrays(backend) and backend.holds_parameters(place.model, place.path))
+
+
+@cache
+def _trains_bare_arrays(backend: Any) -> bool:
+    return isinstance(backend, TrainsBareArrays)
 
 
 def changed(found: list[Holder], rules: Changes, noun: str) -> dict[int, Attrs]:
-    """The new attributes, by position, of each parameter that a rule names. The first rule that does so wins."""
+    """The new attributes, by position, of each parameter that a rule names. Each field follows its first rule."""
     if not isinstance(rules, Mapping):
         raise OptionError(f"expected a mapping from patterns to pk.Attrs or to dicts of changes, found {rules!r}")
-    names = [holder.names() for holder in found]
-    known = {name for own in names for name in own}
-    ranks, idle = patterns.assign({pattern: rank for rank, pattern in enumerate(rules)}, known)
+    matches = _matches(found, rules, noun)
+    for pattern, change in rules.items():
+        _revised(DEFAULT, pattern, change)
+    followed: set[str] = set()
+
+    @cache
+    def merged(old: Attrs, matched: tuple[str, ...]) -> Attrs:
+        fields: dict[str, Any] = {}
+        for pattern in matched:
+            change = rules[pattern]
+            if isinstance(change, Attrs):  # it sets every field that is left
+                followed.add(pattern)
+                old = change
+                break
+            if change.keys() - fields.keys():
+                followed.add(pattern)
+            fields = {**change, **fields}
+        new = old.replace(**fields) if fields else old
+        # A rule that only repeats an earlier one, as for the names of a tied parameter, is followed too.
+        followed.update(p for p in matched if p not in followed and rules[p] and _revised(new, p, rules[p]) == new)
+        return new
+
+    new = {index: merged(found[index].attrs, tuple(matched)) for index, matched in matches.items()}
+    if hidden := [pattern for pattern in rules if pattern not in followed]:
+        raise OptionError(
+            f"{', '.join(map(repr, hidden))} would set nothing, since each field follows the first rule that names it; "
+            "name some fields, and put narrow patterns before wide ones"
+        )
+    return new
+
+
+def _matches(found: list[Holder], rules: Changes, noun: str) -> dict[int, list[str]]:
+    """The patterns, in order, that match the parameter at each position."""
+    positions: dict[str, list[int]] = {}
+    for index, holder in enumerate(found):
+        for name in holder.names():
+            positions.setdefault(name, []).append(index)
+    matches: dict[int, list[str]] = {}
+    idle = []
+    for pattern in patterns.as_patterns(rules):
+        names, unmatched = patterns.select(pattern, positions)
+        idle += unmatched
+        for index in {index for name in names for index in positions[name]}:
+            matches.setdefault(index, []).append(pattern)
     if idle:
         raise OptionError(f"no {noun} matches {', '.join(map(repr, idle))}; buffers and statistics have no attributes")
-    ordered = list(rules.items())
-    for pattern, change in ordered:  # also a rule that earlier ones hide
-        _revised(DEFAULT, pattern, change)
-    revisions: dict[tuple[Attrs, int], Attrs] = {}
-    new = {}
-    for index, own in enumerate(names):
-        if matched := [ranks[name] for name in own if name in ranks]:
-            key = old, rank = found[index].attrs, min(matched)
-            new[index] = revisions.get(key) or revisions.setdefault(key, _revised(old, *ordered[rank]))
-    return new
+    return matches
 
 
 def _revised(attrs: Attrs, pattern: str, change: Any) -> Attrs:

@@ -56,6 +56,8 @@ def _jax(model, inputs, method, rate, decay, options):
         return optax.chain(optax.add_decayed_weights(weight_decay), inner[method])
 
     kind, more = (optax.adamw, {"b2": 0.99, "eps": _EPSILON}) if method == "adamw" else (coupled, {})
+    if decay and method == "sgd":  # only optax's own may decay some parameters, and this one is SGD with an L2 term
+        kind, more = optax.lars, {"trust_ratio_mask": False, "momentum": 0.0}
     rate = optax.exponential_decay(0.1, 1, 0.5) if rate is HALVING else rate
     transformation = pk.training.optimizer(model, kind, learning_rate=rate, weight_decay=decay, **more, **options)
     optimizer = nnx.Optimizer(model, transformation, wrt=nnx.Param)

@@ -19,17 +19,31 @@ def tree():
     return {"encoder": {"weight": tied, "bias": pk.Parameter(1.0)}, "head": {"weight": tied}, "mask": np.ones(2)}
 
 
-def test_the_first_matching_rule_wins_and_a_dict_changes_only_its_fields(tree):
+def test_each_field_follows_its_first_rule_and_a_dict_changes_only_its_fields(tree):
     set_attrs(tree, {"**": pk.Attrs(regularizer=L2Decay(1))})
-    assert set_attrs(tree, {"head.*": {"lr_scale": 2}, "**": FROZEN}) is tree
-    scaled = pk.Attrs(lr_scale=2, regularizer=L2Decay(1))
-    assert export_attrs(tree) == {"encoder.weight": scaled, "encoder.bias": FROZEN, "head.weight": scaled}
+    assert set_attrs(tree, {"head.*": {"lr_scale": 2}, "**": {"lr_scale": 3}, "*.bias": {"trainable": False}}) is tree
+    scaled, frozen = pk.Attrs(lr_scale=2, regularizer=L2Decay(1)), FROZEN.replace(lr_scale=3, regularizer=L2Decay(1))
+    assert export_attrs(tree) == {"encoder.weight": scaled, "encoder.bias": frozen, "head.weight": scaled}
+
+
+def test_whole_attributes_set_the_fields_that_are_left(tree):
+    set_attrs(tree, {"**": {"regularizer": L2Decay(1)}})
+    set_attrs(tree, {"**": {"lr_scale": 2}, "*.bias": FROZEN})
+    assert export_attrs(tree)["encoder.bias"] == FROZEN.replace(lr_scale=2)
+
+
+def test_tied_names_may_repeat_a_rule(tree):
+    exported = export_attrs(tree)
+    assert export_attrs(set_attrs(set_attrs(tree, {"**": FROZEN}), exported)) == exported
 
 
 @pytest.mark.parametrize(
     ("rule", "error", "message"),
     [
         ({"decoder.*": FROZEN}, OptionError, "no parameter matches 'decoder"),
+        ({"head.*": {"trainable": True}}, OptionError, r"'head\.\*' would set nothing"),
+        ({"head.*": DEFAULT}, OptionError, "would set nothing"),
+        ({"head.*": {}}, OptionError, "would set nothing"),
         ({"mask": FROZEN}, OptionError, "no parameter matches 'mask'"),
         ({"head.*": {"lr_scale": -1}}, OptionError, r"head\.\*: lr_scale must be"),
         ({"head.*": {"frozen": True}}, UnsupportedError, "no attribute 'frozen'"),
@@ -44,8 +58,16 @@ def test_a_bad_rule_changes_nothing(tree, rule, error, message):
 
 def test_applying_reports_what_the_model_lacks(tree):
     assert apply_attrs(tree, {"bias": FROZEN, "scale": FROZEN}, "encoder.") == (["bias"], ["scale"])
-    assert apply_attrs(tree, {"mask": FROZEN}) == ([], ["mask"])
+    with pytest.warns(UserWarning, match="no attributes were applied: expected parameters called mask, found encoder"):
+        assert apply_attrs(tree, {"mask": FROZEN}) == ([], ["mask"])
     assert export_attrs(tree) == {"encoder.weight": DEFAULT, "encoder.bias": FROZEN, "head.weight": DEFAULT}
+
+
+@pytest.mark.parametrize(("prefix", "frozen"), [("body", "body.w"), ("net1_", "net1_w")])
+def test_a_prefix_gets_a_dot_only_if_it_finds_nothing_without(prefix, frozen):
+    tree = {"body": {"w": pk.Parameter(1.0)}, "net1_w": pk.Parameter(1.0), "net1_": {"w": pk.Parameter(1.0)}}
+    assert apply_attrs(tree, {"w": FROZEN, "b": FROZEN}, prefix) == (["w"], ["b"])
+    assert [name for name, attrs in export_attrs(tree).items() if attrs == FROZEN] == [frozen]
 
 
 def test_tied_names_must_agree(tree):

@@ -1,7 +1,9 @@
+from functools import partial
+
 import pytest
 
 import paramkit as pk
-from paramkit.attrs import ClipByNorm, DecoupledDecay
+from paramkit.attrs import ClipByNorm, DecoupledDecay, L2Decay
 from tests.support import kits
 from tests.training import formula, loops
 from tests.training.formula import RULES
@@ -146,3 +148,45 @@ def test_what_optax_cannot_express_raises(jk):
         pk.training.optimizer(formula.model(jk), lambda: optax.sgd(0.1))
     with pytest.raises(pk.errors.UnsupportedError, match=r"expected a function such as optax\.sgd"):
         pk.training.optimizer(formula.model(jk), optax.sgd(0.1))
+
+
+def test_a_global_clip_inside_the_optimizer_is_never_split(jk):
+    import jax.numpy as jnp
+    import optax
+
+    def clipped(learning_rate, weight_decay):
+        decay = optax.add_decayed_weights(weight_decay)
+        return optax.chain(optax.clip_by_global_norm(1.0), decay, optax.sgd(learning_rate))
+
+    params, grads = {"a": jnp.zeros(1), "b": jnp.zeros(1)}, {"a": jnp.array([3.0]), "b": jnp.array([4.0])}
+    build = partial(pk.training.optimizer, params, learning_rate=1.0, attrs={"a": {"regularizer": L2Decay(0.5)}})
+    for kind in (clipped, optax.inject_hyperparams(clipped), optax.contrib.prodigy):
+        with pytest.raises(pk.errors.UnsupportedError, match=r"^a: .*Pass weight_decay=0"):
+            build(kind, weight_decay=0.1)
+    for kind in (optax.inject_hyperparams(optax.adamw), partial(optax.adamw, b1=0.8)):
+        build(kind, weight_decay=0.1)
+    found = train(build(clipped, weight_decay=0), params, lambda _: grads, steps=1)
+    assert [found["a"].item(), found["b"].item()] == pytest.approx([-0.6, -0.8])
+
+
+def test_the_params_collection_of_a_linen_model_is_trained(jk):
+    import jax
+    import optax
+    from flax import linen
+
+    class Net(linen.Module):
+        @linen.compact
+        def __call__(self, inputs):
+            self.variable("cache", "seen", jax.numpy.zeros, 1)
+            hidden = linen.MultiHeadDotProductAttention(1)(inputs * self.param("gain", linen.initializers.ones, 1))
+            return linen.BatchNorm(use_running_average=True)(linen.Dense(2)(hidden))
+
+    inputs = jax.numpy.ones((1, 2))
+    variables = Net().init(jax.random.key(0), inputs)
+    model = pk.porting.linen(Net(), inputs, variables=variables)
+    transformation = pk.training.optimizer(model, optax.sgd, learning_rate=1.0, attrs={"**.kernel": {"lr_scale": 2}})
+    for tree, top in ((variables, []), (variables["params"], ["params"])):
+        updates, _ = transformation.update(jax.tree.map(jax.numpy.ones_like, tree), transformation.init(tree), tree)
+        for path, update in jax.tree.leaves_with_path(updates):
+            collection, *_, name = top + [key.key for key in path]
+            assert (update == (0 if collection != "params" else -2 if name == "kernel" else -1)).all(), path

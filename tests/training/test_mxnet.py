@@ -71,3 +71,11 @@ def test_what_mxnet_cannot_express_raises(mk):
     model.cast("float16")
     with pytest.raises(pk.errors.UnsupportedError, match="multi_precision"):
         loops.start(mk, model, multi_precision=True)
+
+
+@pytest.mark.parametrize(("kind", "scale"), [("adadelta", 0.5), ("ftml", 0), ("ftrl", 0)])
+def test_a_scale_that_the_optimizer_cannot_follow_is_refused(mk, kind, scale):
+    model = formula.model(mk, {"0.weight": pk.Attrs(lr_scale=scale)})
+    with pytest.raises(pk.errors.UnsupportedError, match=r"0\.weight: .*lr_scale"):
+        pk.training.optimizer(model, kind)
+    pk.training.optimizer(pk.training.set_attrs(model, {"0.weight": {"trainable": False}}), kind)

@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 import paramkit as pk
-from paramkit.attrs import ClipByNorm, ClipByValue, DecoupledDecay, ErrorClipByValue, L1Decay
+from paramkit.attrs import ClipByNorm, ClipByValue, DecoupledDecay, ErrorClipByValue, L1Decay, L2Decay
 from tests.support import kits
 from tests.training import formula, loops
 
@@ -156,3 +156,36 @@ def test_sharded_parameters_in_two_processes(tmp_path, request):
     finally:
         for worker in workers:
             worker.kill()
+
+
+@pytest.mark.parametrize("through_file", [False, True])
+@pytest.mark.parametrize(
+    ("before", "now", "expected"),
+    [(None, L2Decay(0.5), 0.95), (L2Decay(0.5), DecoupledDecay(0.1), 0.99), (L2Decay(0.5), None, 1)],
+)
+def test_attributes_win_over_loaded_state(torch, tmp_path, through_file, before, now, expected):
+    def start(regularizer):
+        model = pk.training.set_attrs(torch.nn.Linear(1, 1, bias=False), {"**": {"regularizer": regularizer}})
+        model.weight.data.fill_(1)
+        model.weight.grad = torch.zeros(1, 1)
+        return model, pk.training.optimizer(model, torch.optim.SGD, lr=0.1)
+
+    (_, saved), (model, optimizer) = start(before), start(now)
+    saved.step()
+    if through_file:
+        pk.save({"optimizer": saved}, tmp_path / "state.safetensors")
+        pk.load(tmp_path / "state.safetensors", into={"optimizer": optimizer})
+    else:
+        optimizer.load_state_dict(saved.state_dict())
+    optimizer.step()
+    assert model.weight.item() == pytest.approx(expected)
+
+
+def test_state_from_adamw_leaves_an_l2_term_coupled(torch):
+    model = pk.training.set_attrs(torch.nn.Linear(1, 1, bias=False), {"**": {"regularizer": L2Decay(0.5)}})
+    model.weight.data.fill_(1)
+    model.weight.grad = torch.zeros(1, 1)
+    optimizer = pk.training.optimizer(model, torch.optim.Adam)
+    optimizer.load_state_dict(torch.optim.AdamW(model.parameters(), lr=0.1).state_dict())
+    optimizer.step()
+    assert model.weight.item() == pytest.approx(0.9)

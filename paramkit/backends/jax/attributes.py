@@ -3,6 +3,7 @@
 Metadata is part of the graph definition. So it is hashable, and a default adds no key.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from paramkit.attrs.text import DEFAULT_TEXT, parsed
 from paramkit.backends.jax.variables import imported_nnx, value_of
 from paramkit.backends.protocol import ATTRS
 from paramkit.backends.training import Recipe
+from paramkit.values.names import KeyPath
 
 
 class JaxAttributes:
@@ -42,6 +44,11 @@ class JaxAttributes:
             else:
                 metadata[key] = value
         tensor.set_metadata(metadata)
+
+    def holds_parameters(self, model: Any, path: KeyPath) -> bool:
+        linen = sys.modules.get("paramkit.backends.jax.linen")
+        # A scope's own path starts below its collection.
+        return bool(linen and isinstance(model, linen._Scope) and path[-len(model.path) - 1] == "params")
 
     def optimizer(self, recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
         from paramkit.backends.jax.training import build

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ from paramkit.errors import OptionError, TreeError, UnsupportedError
 from paramkit.values.names import listed, shown
 
 _DECAY_OPTIONS = ("weight_decay", "weight_decay_rate")
+# optax's own optimisers that take one step size from the whole tree.
+_JOINT = ("dadapt_adamw", "dog", "dowg", "momo", "momo_adam", "prodigy")
 
 
 class RuledState(NamedTuple):
@@ -34,7 +37,8 @@ def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
 
     def rule_at(path: Any) -> Rule | None:
         name = jax.tree_util.keystr(path, simple=True, separator=".")
-        for known in (name, name.removesuffix(".value")):  # the array of an NNX variable is its child `value`
+        # The array of an NNX variable is its child `value`, and Linen trains one collection of its variables.
+        for known in (name, name.removesuffix(".value"), f"params.{name}"):
             if known in by_path:
                 return by_path[known]
         raise TreeError(f"the optimiser was built for {listed(by_path)}, not for {shown(name)}; pass it the same tree")
@@ -85,8 +89,23 @@ def _by_own_decay(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> tupl
     option = next((name for name in _DECAY_OPTIONS if stated.get(name) not in (None, 0, inspect.Parameter.empty)), None)
     if option is None:
         return dict.fromkeys(multiples, "trained"), {"trained": kind(**options)}
+    if len(multiples) > 1 and not _is_leafwise(kind):
+        recipe.refuse(
+            lambda member: member.rule.own_decay != 1,
+            f"a regulariser or wd_mult needs a separate copy of the optimiser with another {option}, and this one may "
+            f"look at all gradients together, as a global clip does. Pass {option}=0 and give every decay as a "
+            "regulariser, or use an optimiser such as optax.adamw with the attribute ClipByGlobalNorm",
+        )
     labels = {multiple: f"trained_{index}" for index, multiple in enumerate(multiples)}
     return labels, {labels[by]: kind(**{**options, option: _times(stated[option], by)}) for by in multiples}
+
+
+def _is_leafwise(kind: Any) -> bool:
+    """Whether it is known to give the same updates when each part of the tree has a copy of it."""
+    kind = inspect.unwrap(kind)  # as under optax.inject_hyperparams
+    if isinstance(kind, partial):
+        return _is_leafwise(kind.func)
+    return inspect.isfunction(kind) and kind.__module__.startswith("optax.") and kind.__name__ not in _JOINT
 
 
 def _times(decay: Any, multiple: float) -> Any:

@@ -17,6 +17,13 @@ _COUPLED = (optim.SGD, optim.NAG, optim.Adam, optim.RMSProp, optim.Adamax, optim
 def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
     kind = optim.Optimizer.opt_registry.get(kind.lower(), kind) if isinstance(kind, str) else kind
     check_class(kind, optim.Optimizer, "mxnet.optimizer.SGD or its name 'sgd'")
+    if issubclass(kind, optim.AdaDelta):
+        recipe.refuse(lambda member: member.rule.scale != 1, "AdaDelta has no rate to scale; remove lr_scale")
+    if issubclass(kind, optim.FTML | optim.Ftrl):
+        recipe.refuse(
+            lambda member: member.rule.scale == 0,
+            f"{kind.__name__} divides by the rate, so lr_scale cannot be 0; set trainable=False instead",
+        )
     options = dict(options)
     settings = {name: options.pop(name) for name in _TRAINER_OPTIONS if name in options}
     rules = [member.rule for member in recipe.members]

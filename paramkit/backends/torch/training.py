@@ -21,24 +21,27 @@ def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
     for member in recipe.members:
         groups.setdefault(member.rule, []).append(member.tensor)
     optimizer = kind([{"params": tensors} for tensors in groups.values()], **options)
-    rules = [_handed_over(optimizer, group, rule) for group, rule in zip(optimizer.param_groups, groups, strict=True)]
+    rules = [_handed_over(kind, group, rule) for group, rule in zip(optimizer.param_groups, groups, strict=True)]
     optimizer.__class__ = _following(kind)
     optimizer._paramkit_rules, optimizer._paramkit_check = rules, recipe.check
-    if any(rule.changes_gradient or rule.decoupled for rule in rules):
+    if any(rule.changes_gradient or rule.decoupled for rule, _ in rules):
         optimizer._step_supports_amp_scaling = False  # so that GradScaler unscales, and skips bad steps, itself
     return optimizer
 
 
-def _handed_over(optimizer: Any, group: dict[str, Any], rule: Rule) -> Rule:
-    """Sets the group's decay, and returns what is left of the rule. torch's own decay is fused with its step."""
-    if rule.own_decay != 1 and "weight_decay" in group:
-        group["weight_decay"] *= rule.own_decay
-    if type(optimizer) in (*_COUPLED, optim.AdamW):
-        field = "decoupled" if group.get("decoupled_weight_decay") else "l2"
-        if coefficient := getattr(rule, field):
-            group["weight_decay"] = coefficient
-            return rule._replace(decoupled=0.0, l2=0.0)
-    return rule
+def _handed_over(kind: Any, group: dict[str, Any], rule: Rule) -> tuple[Rule, dict[str, Any]]:
+    """What is left of the rule, and the options that do the rest. torch's own decay is fused with its step."""
+    coefficient = rule.decoupled if group.get("decoupled_weight_decay") else rule.l2
+    if coefficient and kind in (*_COUPLED, optim.AdamW):
+        manner = {key: group[key] for key in group.keys() & {"decoupled_weight_decay"}}
+        return rule._replace(decoupled=0.0, l2=0.0), manner | {"weight_decay": coefficient}
+    return rule, {}
+
+
+def _step_options(group: dict[str, Any], rule: Rule, fixed: dict[str, Any]) -> dict[str, Any]:
+    """They hold only during a step, so that neither a scheduler nor loaded state can overwrite an attribute."""
+    factors = (("lr", rule.scale), ("weight_decay", rule.own_decay))
+    return {key: group[key] * factor for key, factor in factors if factor != 1 and key in group} | fixed
 
 
 @cache
@@ -48,18 +51,21 @@ def _following(kind: Any) -> Any:
     @wraps(kind.step)
     def step(self: Any, closure: Callable[[], Any] | None = None, **kwargs: Any) -> Any:
         self._paramkit_check()
-        pairs = list(zip(self.param_groups, self._paramkit_rules, strict=False))  # groups added later have no rule
-        scaled = [(group, group["lr"], rule.scale) for group, rule in pairs if rule.scale != 1]
+        ruled = list(zip(self.param_groups, self._paramkit_rules, strict=False))  # groups added later have no rule
+        pairs = [(group, rule) for group, (rule, _) in ruled]
+        originals = []
         try:
-            for group, rate, scale in scaled:  # only for the step, so that schedulers may set any rate
-                group["lr"] = rate * scale
+            for group, (rule, fixed) in ruled:
+                options = _step_options(group, rule, fixed)
+                originals.append((group, {key: group[key] for key in options}))
+                group.update(options)
             if closure is None:
                 gradients.apply(pairs)
                 return kind.step(self, **kwargs)
             return kind.step(self, partial(_evaluate, closure, pairs), **kwargs)
         finally:
-            for group, rate, _ in scaled:
-                group["lr"] = rate
+            for group, original in originals:
+                group.update(original)
 
     def reduce(self: Any) -> tuple[Any, ...]:
         own = {key: vars(self)[key] for key in ("_paramkit_rules", "_step_supports_amp_scaling") if key in vars(self)}
