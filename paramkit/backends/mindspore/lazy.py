@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import mindspore as ms
 from mindspore.common.initializer import Initializer
 
-from paramkit.backends.patching import intercepted
+from paramkit.backends.patching import instances_created, intercepted
 from paramkit.errors import LazyError
 from paramkit.values.regions import PartialShape
 
@@ -56,13 +56,26 @@ def run_own_initializer(tensor: Any) -> bool:
 
 
 def build_lazily(build: Callable[[], Any]) -> Any:
-    with _not_initializing(), intercepted(ms.Parameter, "__init__", _without_values):
-        return build()
+    with (
+        _not_initializing(),
+        intercepted(ms.Parameter, "__init__", _without_values),
+        instances_created(ms.Parameter) as created,
+    ):
+        model = build()
+    # What `set_data` gave is dropped only now, because a table is usually filled first, and frozen after.
+    for parameter in list(created.values()):
+        _drop_values(parameter)
+    return model
 
 
 def _without_values(construct: Any, parameter: Any, *args: Any, **kwargs: Any) -> None:
-    """Layers such as LSTM draw their values themselves. A frozen parameter with values is a computed buffer."""
+    """Layers such as LSTM draw their values themselves."""
     construct(parameter, *args, **kwargs)
+    _drop_values(parameter)
+
+
+def _drop_values(parameter: Any) -> None:
+    """A frozen parameter with values is a computed buffer, and keeps them."""
     if parameter.requires_grad and not parameter.has_init and 0 not in parameter.shape:
         unset = _unset(parameter.shape, parameter.dtype)
         parameter.assign_value(unset)

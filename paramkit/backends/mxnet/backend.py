@@ -5,12 +5,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import mxnet as mx
-from mxnet.gluon import Constant, Parameter
+from mxnet.gluon import Parameter
 
-from paramkit.backends.mxnet import blocks, host
+from paramkit.backends.mxnet import blocks, host, lazy
 from paramkit.backends.mxnet.attributes import MXNetAttributes
 from paramkit.backends.node import Node
-from paramkit.backends.patching import intercepted
 from paramkit.backends.protocol import Backend, Declaration, Draft, Spec
 from paramkit.errors import OptionError
 from paramkit.sources.array import ArraySource
@@ -102,6 +101,7 @@ class MXNetBackend(MXNetAttributes, Backend):
     def defer(self, tensor: Any, pending: Declaration | None) -> Any:
         if pending:
             tensor._shape = _gluon_shape(pending.shape)
+        lazy.follow(tensor, pending)
         return super().defer(tensor, pending)
 
     def own_name(self, tensor: Any) -> str | None:
@@ -115,25 +115,7 @@ class MXNetBackend(MXNetAttributes, Backend):
         return tensor._data is not None
 
     def build_lazily(self, build: Callable[[], Any]) -> Any:
-        with (
-            intercepted(Constant, "__init__", _initialized),
-            intercepted(Parameter, "initialize", _postponed),
-        ):
-            return build()
-
-
-def _initialized(construct: Any, constant: Any, *args: Any, **kwargs: Any) -> None:
-    """A Constant is Gluon's computed buffer."""
-    construct(constant, *args, **kwargs)
-    constant.initialize()
-
-
-def _postponed(initialize: Any, parameter: Any, init: Any = None, ctx: Any = None, *args: Any, **kwargs: Any) -> None:
-    if isinstance(parameter, Constant) and parameter._data is None:
-        initialize(parameter, init, ctx, *args, **kwargs)
-    elif parameter._data is None and ctx is not None:
-        contexts = [ctx] if isinstance(ctx, mx.Context) else ctx
-        parameter._deferred_init = (init or parameter.init, contexts, mx.init.Uniform(), None)
+        return lazy.build_lazily(build)
 
 
 def _arrays(tensor: Any) -> list[Any]:

@@ -7,10 +7,9 @@ from typing import Any
 
 import paddle
 from paddle.base.framework import EagerParamBase
-from paddle.nn.initializer.lazy_init import lazy_init_helper
 
 from paramkit.backends.node import Node
-from paramkit.backends.paddle import layers, sharding
+from paramkit.backends.paddle import layers, lazy, sharding
 from paramkit.backends.paddle.attributes import PaddleAttributes
 from paramkit.backends.protocol import PENDING, Backend, Draft, Spec, footprint
 from paramkit.errors import OptionError, UnsupportedError
@@ -170,10 +169,7 @@ class PaddleBackend(PaddleAttributes, Backend):
         return True
 
     def build_lazily(self, build: Callable[[], Any]) -> Any:
-        if lazy_init_helper().state:  # LazyGuard does not nest
-            return build()
-        with paddle.LazyGuard():
-            return build()
+        return lazy.build_lazily(build)
 
 
 def _settled(tensor: Any) -> Any:
