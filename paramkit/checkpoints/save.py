@@ -17,6 +17,7 @@ from paramkit.params.agreement import agreed
 from paramkit.sources import integrity
 from paramkit.sources.engine import Meter, Progress
 from paramkit.values.collector import collector_paused
+from paramkit.values.names import printable
 from paramkit.values.patterns import Patterns, Rename
 
 if TYPE_CHECKING:
@@ -55,22 +56,27 @@ def save(
     foreign = foreign_format(typed, format)
     if foreign and max_shard_bytes is not None:
         raise OptionError(f"shards are safetensors files, not {foreign} ones; give the path of a folder")
-    checkpoint = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
+    checkpoint = original = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
+    needs_whole = format != "sharded" and bool(format or foreign or max_shard_bytes is not None)
+    if needs_whole:
+        sharded.check_whole(original.sources.items(), printable(typed), "convert that")
     if foreign or convention or source_convention or roles or rename is not None:
         from paramkit.checkpoints.export import prepared
 
         # Every rank converts its own pieces, and all must learn if one cannot.
-        plain, converted = checkpoint, []
+        converted = []
         options = foreign, convention, source_convention, rename, roles, lists
-        job = sharded.job_of(plain) if not foreign and sharded.is_wanted(plain, typed, format) else None
-        agreed(job and job.gather, lambda: converted.append(prepared(plain, *options)), "nothing was written")
+        job = sharded.job_of(original) if not needs_whole and sharded.is_wanted(original, typed, format) else None
+        agreed(job and job.gather, lambda: converted.append(prepared(original, *options)), "nothing was written")
         (checkpoint,) = converted
-    if max_shard_bytes is not None and format != "sharded":
+    if not needs_whole and sharded.is_wanted(checkpoint, typed, format):
+        return sharded.save(
+            checkpoint, typed, wait=wait, progress=progress, max_shard_bytes=max_shard_bytes, original=original
+        )
+    if max_shard_bytes is not None:
         from paramkit.checkpoints import pretrained
 
         write = pretrained.writer(checkpoint, target, max_shard_bytes, wait, progress)
-    elif not foreign and sharded.is_wanted(checkpoint, typed, format):
-        return sharded.save(checkpoint, typed, wait=wait, progress=progress, max_shard_bytes=max_shard_bytes)
     else:
         write = _file_writer(checkpoint, foreign, target, wait, progress)
     if not wait:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from paramkit.checkpoints import background, sharded_rounds
-from paramkit.checkpoints.checkpoint import Checkpoint
+from paramkit.checkpoints import background, sharded_rounds, sharded_state
+from paramkit.checkpoints.checkpoint import Checkpoint, Unreadable
 from paramkit.checkpoints.sharded_listing import Listing, placements
 from paramkit.errors import LayoutError, OptionError
 from paramkit.formats import atomic
@@ -24,6 +24,7 @@ from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter, Progress
 from paramkit.sources.held import Gather, Job, Placement
 from paramkit.sources.stored import FileSource
+from paramkit.values.names import listed
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -51,6 +52,25 @@ def job_of(checkpoint: Checkpoint) -> Job | None:
     return next((placed.job for placed in _placements(checkpoint) if placed.job), None)
 
 
+def check_whole(named: Iterable[tuple[str, Source]], needing: str, advice: str) -> None:
+    """Refuse tensors of which this process has only a part."""
+    partial = [name for name, source in named if type(source) not in _PLAIN and not _is_at_hand(source)]
+    if partial:
+        raise LayoutError(
+            f"{needing} needs whole tensors, but part of {listed(dict.fromkeys(partial))} is held by another process; "
+            f"save to a directory from every rank, and {advice}"
+        )
+
+
+def _is_at_hand(source: Source) -> bool:
+    try:
+        if not isinstance(source, Unreadable) and not all(placed.complete for placed in placements(source)):
+            list(integrity.origins(source))
+    except LayoutError:
+        return False
+    return True
+
+
 def _placements(checkpoint: Checkpoint) -> list[Placement]:
     sources = checkpoint.sources.values()
     if set(map(type, sources)) <= _PLAIN:
@@ -65,10 +85,14 @@ def save(
     wait: bool = True,
     progress: Progress | None = None,
     max_shard_bytes: int | None = None,
+    original: Checkpoint | None = None,
 ) -> Future[None] | None:
-    """Write this process's pieces. With layouts in its notes and no live sharded tensor, write every rank's."""
+    """Write this process's pieces. With layouts in its notes and no live sharded tensor, write every rank's.
+
+    `original` is what `checkpoint` was converted from.
+    """
     folder = os.path.abspath(os.path.expanduser(path))
-    saving = _Save(checkpoint, folder, wait, progress, max_shard_bytes)
+    saving = _Save(checkpoint, folder, wait, progress, max_shard_bytes, original)
     job = saving.job
     if wait:
         background.wait_for_earlier()
@@ -82,24 +106,37 @@ class _Save:
     """Making one runs every check, in every process. `write` then needs nothing but the disk."""
 
     def __init__(
-        self, checkpoint: Checkpoint, folder: str, wait: bool, progress: Progress | None, max_bytes: int | None
+        self,
+        checkpoint: Checkpoint,
+        folder: str,
+        wait: bool,
+        progress: Progress | None,
+        max_bytes: int | None,
+        original: Checkpoint | None = None,
     ) -> None:
         self.job = job = job_of(checkpoint)
         self._folder, self._progress, self._max_bytes = folder, progress, max_bytes
         gather = job.gather if job else None
         listing: Listing
+        state: dict[str, str] = {}
 
         def describe() -> Any:
             nonlocal listing
             if max_bytes is not None and (type(max_bytes) is not int or max_bytes < 1):
                 raise OptionError(f"the size of a shard is a positive number of bytes, not {max_bytes!r}")
             directory.check_usable(folder)
+            directory.check_no_rival(folder)
             listing = Listing(checkpoint)
-            return checksums.digest("\n".join(listing.outline()).encode()) if job else "", list(map(list, listing.held))
+            if job:
+                state.update(sharded_state.digests(checkpoint if original is None else original))
+            outline = checksums.digest("\n".join(listing.outline()).encode()) if job else ""
+            return outline, checksums.digest(ascii(sorted(state.items())).encode()), list(map(list, listing.held))
 
-        outlines, held = zip(*agreed(gather, describe, _KEPT), strict=True)
+        outlines, states, held = zip(*agreed(gather, describe, _KEPT), strict=True)
         if job and len(set(outlines)) > 1:
             raise _difference(job, listing.outline(), [digest == outlines[0] for digest in outlines].index(False))
+        if len(set(states)) > 1:
+            raise sharded_state.difference(agreed(gather, lambda: state, _KEPT))
         self._lone_rank = None if job else listing.lone_rank()
 
         def prepare() -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from paramkit.checkpoints.checkpoint import Checkpoint, as_checkpoint
+from paramkit.checkpoints.sharded import check_whole
 from paramkit.errors import OptionError
 from paramkit.plans.counterparts import counterparts
 from paramkit.sources import integrity
@@ -123,6 +124,8 @@ def diff(
             sides.append(opened.enter_context(checkpoint) if isinstance(given, str | os.PathLike) else checkpoint)
         found = counterparts(sides[0], sides[1], convention, rename, ignore, roles or {})
         alike = [pair for pair in found.pairs if pair.a.shape == pair.b.shape]
+        named = (side for pair in alike for side in zip(pair.names, (pair.a, pair.b), strict=True))
+        check_whole(named, "pk.diff", "compare that")
         integrity.verify([pair.a for pair in alike], checksums=verify)
         integrity.verify([pair.b for pair in alike], checksums=verify)
         sizes = iter(largest_differences([(pair.a, pair.b) for pair in alike], progress))

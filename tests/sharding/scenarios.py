@@ -19,8 +19,7 @@ def assert_holds(tensor, values):
 
 def failures_reach_every_rank(rank, folder, rows):
     good = folder / "failures"
-    pk.save({"w": rows(VALUES), "b": VALUES[0], "rank": rank}, good)
-    assert pk.load(good)["rank"] == 0
+    pk.save({"w": rows(VALUES), "b": VALUES[0], "rank": 0}, good)
     target = {"w": rows(-VALUES), "b": np.zeros(6, "float32"), "rank": -1}
     absent = good if rank == 0 else folder / "absent"
 
@@ -61,6 +60,18 @@ def failed_saves_keep_the_previous_one(rank, folder, rows):
     np.testing.assert_array_equal(pk.load(path)["w"], VALUES)
 
 
+def state_that_differs_by_rank_is_refused(rank, folder, rows):
+    path = folder / "per-rank"
+    alike = {"w": rows(VALUES), "step": 3, "loss": float("nan"), "b": VALUES[2], "bn.running_mean": VALUES[rank]}
+    own = {"rng": np.full(8, rank, "uint8"), "data": {"pos": 100 + rank}} | ({"extra": 1} if rank else {})
+    for options in {}, {"wait": False}, {"rename": {"b": "c"}}:
+        with pytest.raises(LayoutError, match=r"values for data.pos, rng, extra, and .* per rank in a file of their"):
+            pk.save(alike | own, path, **options)
+    assert not path.exists()
+    pk.save(alike, path)
+    np.testing.assert_array_equal(pk.load(path)["bn.running_mean"], VALUES[0])
+
+
 def one_rank_works_alone_on_plain_tensors(rank, folder, plain):
     if rank == 1:
         for path in folder / "alone.safetensors", f"{folder}/alone/":
@@ -83,6 +94,7 @@ def common(rows, plain):
     scenarios = {
         failures_reach_every_rank: rows,
         failed_saves_keep_the_previous_one: rows,
+        state_that_differs_by_rank_is_refused: rows,
         one_rank_works_alone_on_plain_tensors: plain,
         saves_run_in_the_background: rows,
     }

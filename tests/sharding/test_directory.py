@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -217,7 +218,7 @@ resharded({"w": np.zeros((8, 6), "float32")}, {"w": ROWS}, sys.argv[1])
 
 
 def test_killed_saves_leave_the_previous_one_whole_and_do_not_pile_up(tmp_path):
-    strangers = {"notes.txt", "paramkit-000001-mine.safetensors", "model.safetensors"}
+    strangers = {"notes.txt", "paramkit-000001-mine.safetensors", "ema.safetensors"}
     for name in strangers:
         (tmp_path / name).write_text("mine")
     resharded({"w": VALUES}, {"w": ROWS}, tmp_path)
@@ -229,6 +230,35 @@ def test_killed_saves_leave_the_previous_one_whole_and_do_not_pile_up(tmp_path):
     np.testing.assert_array_equal(pk.load(tmp_path)["w"], -VALUES)
     assert set(os.listdir(tmp_path)) == {*strangers, index.NAME, *(path.name for path in pieces_in(tmp_path))}
     assert len(pieces_in(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"])
+def test_a_folder_never_holds_two_checkpoints_unnoticed(tmp_path, name):
+    pk.save({"w": VALUES}, tmp_path / name, format="safetensors")
+    with pytest.raises(StorageError, match=rf"already holds {name}.* to .*model\.safetensors, or"):
+        pk.save({"w": -VALUES}, tmp_path)
+    assert os.listdir(tmp_path) == [name]
+    (tmp_path / name).rename(tmp_path / "unrelated.safetensors")
+    pk.save({"w": -VALUES}, tmp_path)
+    np.testing.assert_array_equal(pk.load(tmp_path)["w"], -VALUES)
+    (tmp_path / "unrelated.safetensors").rename(tmp_path / name)
+    with pytest.raises(FormatError, match=f"holds several checkpoints .*{name}"):
+        pk.open(tmp_path)
+
+
+def test_a_directory_of_version_1_opens_whole():
+    folder = Path(__file__).parents[1] / "data" / "sharded_version_1"
+    assert json.loads((folder / index.NAME).read_text())["version"] == 1 and len(pieces_in(folder)) == 3
+    with pk.open(folder) as stored:
+        stored.verify()
+        assert stored.ties == [["w", "tied"]]
+        assert stored.notes.layouts["w"] == pk.Layout(pk.Mesh((3,), ("x",)), ("x", None))
+    tree = pk.load(folder)
+    assert tree.pop("run") == {"step": 100, "name": "first"}
+    expected = {"w": VALUES, "tied": VALUES, "columns": VALUES.astype("int8"), "whole": VALUES[0].astype("float16")}
+    assert list(tree) == list(expected)
+    for name, array in expected.items():
+        assert tree[name].dtype == array.dtype and np.array_equal(tree[name], array)
 
 
 def test_a_failed_save_removes_its_own_files(tmp_path):

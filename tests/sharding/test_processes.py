@@ -9,6 +9,9 @@ from tests.sharding.scenarios import COMMON
 
 TORCH_ON_2 = [
     "fsdp_trains_and_saves",
+    "fsdp_sees_writes_after_a_forward_pass",
+    "fsdp_is_refused_where_whole_tensors_are_needed",
+    "buffers_of_a_model_may_differ_by_rank",
     "shard_keeps_ties_attributes_and_initialisers",
     "dtensors_take_values",
     "memory_is_the_pieces_and_little_more",

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import paramkit as pk
-from paramkit.errors import LayoutError, StorageError
+from paramkit.errors import LayoutError, StorageError, UnsupportedError
 from tests.sharding import launch, scenarios
 from tests.sharding.layouts import pieces_in
 from tests.sharding.scenarios import VALUES, assert_holds
@@ -80,6 +81,64 @@ def fsdp_trains_and_saves(rank, folder):
         model(BATCH)
         pk.load(reference(0), into=model)
         torch.testing.assert_close(model(BATCH), reference(0)(BATCH))
+
+
+@torch.no_grad()
+def fsdp_sees_writes_after_a_forward_pass(rank, folder):
+    model = fsdp(network())
+    bias = pk.parameters(model)["4.bias"]
+
+    def assert_gives(value):
+        for _ in range(2):
+            assert model(BATCH).flatten().tolist() == [value] * 4
+            model.reshard()
+        model(BATCH)
+
+    model(BATCH)
+    pk.load({"weight": np.zeros((1, 5), "float32"), "bias": np.full(1, 100, "float32")}, into=model[4])
+    assert_gives(100)
+    bias.set_data(np.full(1, 7, "float32"))
+    assert_gives(7)
+    gathered = pk.wrap(model[4].bias)
+    with pytest.raises(UnsupportedError, match=r"call model.reshard\(\) first"):
+        gathered.set_data(np.ones(1, "float32"))
+    model.reshard()
+    with pytest.raises(UnsupportedError, match="from the model again"):
+        gathered.set_data(np.ones(1, "float32"))
+
+    def during_the_pass(*_):
+        with pytest.raises(UnsupportedError, match=r"call model.reshard\(\) first"):
+            bias.set_data([1.0])
+        with pytest.raises(pk.ParamkitError, match=r"call model.reshard\(\) first"):
+            pk.load(nn.Linear(5, 1), into=model[4])
+
+    model[3].register_forward_hook(during_the_pass)
+    assert_gives(7)
+
+
+def fsdp_is_refused_where_whole_tensors_are_needed(rank, folder):
+    model = fsdp(network())
+    for action in (
+        lambda: pk.save(model, folder / "x.pt"),
+        lambda: pk.save(model, folder / "x.pdparams"),
+        lambda: pk.save(model, folder / "x", format="safetensors"),
+        lambda: pk.save(model, folder / "x", max_shard_bytes=100),
+        lambda: pk.diff(model, network()),
+        lambda: pk.diff(network(), model),
+    ):
+        with warnings.catch_warnings(action="error"), pytest.raises(LayoutError, match=r"whole tensors.* 0\.weight"):
+            action()
+    assert not list(folder.glob("x*"))
+    assert pk.diff({"m": model, "b": VALUES}, {"b": VALUES}, ignore=["m.**"]).equal
+
+
+def buffers_of_a_model_may_differ_by_rank(rank, folder):
+    model = fsdp(network())
+    model.register_buffer("seen", torch.full((2,), rank))
+    for tree in model, pk.parameters(model):
+        pk.save({"model": tree, "rng": torch.Generator().manual_seed(0).get_state()}, folder / "buffers")
+    with pytest.raises(LayoutError, match="values for rng, and"):
+        pk.save({"model": model, "rng": torch.Generator().manual_seed(rank).get_state()}, folder / "buffers")
 
 
 def fsdp_resumes(rank, folder):

@@ -1,5 +1,6 @@
 """torch tensors and parameters. A lazy one is on the meta device, or an UninitializedParameter."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.nn.parameter import UninitializedTensorMixin
 
 from paramkit.backends.node import Node, Stateful
 from paramkit.backends.protocol import Backend, Draft, Spec, footprint
-from paramkit.backends.torch import dtensors, host, lazy, modules
+from paramkit.backends.torch import dtensors, fsdp, host, lazy, modules
 from paramkit.backends.torch.attributes import TorchAttributes
 from paramkit.backends.torch.dtensors import is_dtensor
 from paramkit.errors import OptionError, UnsupportedError
@@ -80,6 +81,8 @@ class TorchBackend(TorchAttributes, Backend):
         problem = _opaque(tensor)
         if problem and is_dtensor(tensor):
             problem = _opaque(tensor._local_tensor)
+        if fsdp.MODULE in sys.modules and isinstance(tensor, Parameter):
+            problem = problem or fsdp.obstacle(tensor)
         return problem or (lazy.obstacle(tensor) if renewing else None)
 
     def identity(self, tensor: Any) -> Hashable:
@@ -105,9 +108,7 @@ class TorchBackend(TorchAttributes, Backend):
             super().cast(out, values)
 
     def node(self, cls: type) -> Node | Stateful | None:
-        node = modules.node(cls)
-        is_fsdp = any(base.__name__ == "FSDPModule" for base in cls.__mro__)
-        return dtensors.resharding(node) if is_fsdp and isinstance(node, Node) else node
+        return modules.node(cls)
 
     def placement(self, tensor: Any) -> Placement | None:
         return dtensors.placement(tensor) if type(tensor) not in _PLAIN and is_dtensor(tensor) else None

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from paramkit.backends.node import Node
 from paramkit.backends.protocol import Backend, Draft
-from paramkit.backends.torch import host, lazy
+from paramkit.backends.torch import fsdp, host, lazy
 from paramkit.sources.held import Held, Job, Placement
 from paramkit.values.dtypes import DType
 from paramkit.values.regions import Shape
@@ -59,6 +58,7 @@ def identity(backend: Backend, tensor: Any) -> Hashable:
 def draft(backend: Backend, tensor: Any, dtype: DType, device: Any) -> Draft:
     local, regions = tensor._local_tensor, placement(tensor).regions
     if not local.is_meta:
+        fsdp.reshard_owners(tensor)
         memory = backend.memory(local)
         backend.wrote([tensor, local])
         return Draft([(region, host.sink(local) if memory is None else memory) for region in regions], lambda: tensor)
@@ -85,14 +85,3 @@ def successor(tensor: Any, sharded: Any) -> Any:
     for hook in (tensor._post_accumulate_grad_hooks or {}).values():
         made.register_post_accumulate_grad_hook(hook)
     return made
-
-
-def resharding(node: Node) -> Node:
-    """After a forward pass, FSDP2 shows gathered copies of some parameters, and would drop what is written to them."""
-
-    def children(module: Any) -> Any:
-        if module._get_fsdp_state()._training_state.name == "IDLE":
-            module.reshard()
-        return node.children(module)
-
-    return node._replace(children=children)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from paramkit.backends.node import Children, Node, Stateful, hook_guard, hook_watch, set_attributes
-from paramkit.backends.torch import layers, optimizers
+from paramkit.backends.torch import fsdp, layers, optimizers
 from paramkit.values.regions import PartialShape
 
 _guard = hook_guard(lambda module: module._forward_pre_hooks)
@@ -34,6 +34,8 @@ def node(cls: type) -> Node | Stateful | None:
 
 
 def _children(module: Any) -> dict[Any, Any]:
+    if fsdp.MARK in module.__dict__ and module._parameters:
+        fsdp.reshard_owners(module)
     children = dict(module._parameters.items())
     if module._buffers:
         hidden = module._non_persistent_buffers_set

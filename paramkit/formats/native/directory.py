@@ -22,6 +22,23 @@ def check_usable(folder: str) -> None:
         )
 
 
+def rival(folder: str) -> str | None:
+    """A file with one of the usual names for weights, which other libraries would read in place of the manifest."""
+    from paramkit.formats.folders import _USUAL
+
+    names = (name for usual in _USUAL for name in (usual, f"{usual}.index.json"))
+    return next((name for name in names if os.path.isfile(os.path.join(folder, name))), None)
+
+
+def check_no_rival(folder: str) -> None:
+    if name := rival(folder):
+        file = os.path.join(folder, name if name.endswith(".safetensors") else "model.safetensors")
+        raise StorageError(
+            f"{printable(folder)} already holds {name}, which other libraries would go on reading, so nothing was "
+            f"written; save one file to {printable(file)}, or choose another folder for a sharded checkpoint"
+        )
+
+
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
     """Creates `folder`, and keeps other saves out of it, as far as the file system has locks."""

@@ -39,6 +39,11 @@ def read(folder: str, verify: bool) -> Contents:
     path = os.path.join(folder, index.NAME)
     if not os.path.isfile(path):
         return _without_manifest(folder)
+    if rival := directory.rival(folder):
+        raise FormatError(
+            f"{printable(folder)}: it holds several checkpoints ({index.NAME}, {rival}), and one may be stale; give "
+            f"the path of {rival}, or move that file away to open the sharded one"
+        )
     file = _ManifestFile(path)
     try:
         return _contents(file, verify)
