@@ -9,13 +9,15 @@ from paramkit.conventions.tables import NORMS, Spellings, spellings
 from paramkit.values.role import Role
 
 Finder: TypeAlias = Callable[[Any], Layer | None]
-Fields: TypeAlias = Mapping[str, Sequence[str]]  # for each setting, the dotted attributes that may hold it
+Field: TypeAlias = str | Callable[[Any], Any]  # a dotted attribute, or a function of the layer
+Fields: TypeAlias = Mapping[str, Sequence[Field]]  # for each setting, what may hold it
 
 REGISTERED: dict[type, Callable[[str], Layer]] = {}  # the user's own layers, given their convention
 
 _SETTINGS = dict.fromkeys(NORMS, ("epsilon",)) | {
+    "batch_norm": ("epsilon", "unscaled"),
     "group_norm": ("epsilon", "groups"),
-    "embedding": ("padding_index",),
+    "embedding": ("padding_index", "zero_row"),
     "attention": ("heads", "zero_attention"),
     "rnn": ("activation",),
 }
@@ -39,7 +41,7 @@ Kind: TypeAlias = str | Callable[[Any], Variant | None]
 class Catalogue:
     """A framework's layers. `kinds` gives each class a kind, or a function that looks at the instance."""
 
-    def __init__(self, convention: str, kinds: Mapping[type, Kind], **fields: Sequence[str]) -> None:
+    def __init__(self, convention: str, kinds: Mapping[type, Kind], **fields: Sequence[Field]) -> None:
         self._convention, self._kinds, self._fields = convention, kinds, fields
         self.layer = cache(self._layer)
 
@@ -100,7 +102,9 @@ def _entered(table: dict[Any, Any], key: str, value: Any) -> Any:
     return value
 
 
-def _setting(model: Any, field: str) -> Any:
+def _setting(model: Any, field: Field) -> Any:
+    if callable(field):
+        return field(model)
     for key in field.split("."):
         model = model.get(key) if isinstance(model, dict) else getattr(model, key, None)
     if isinstance(model, str):

@@ -92,6 +92,16 @@ def _mirrored_outputs_first(lead: int, groups: int) -> Order:
     return Order(lambda source, _: swap(source), swap)
 
 
+def _flattened(lead: int, *sizes: int) -> Order:
+    """`sizes` stored as one axis. A misfit is left to show."""
+
+    def reshaped(source: Source, old: Shape, new: Shape) -> Source:
+        return source.reshape(*source.shape[:lead], *new) if source.shape[lead:] == old else source
+
+    flat = (math.prod(sizes),)
+    return Order(lambda source, _: reshaped(source, sizes, flat), lambda source: reshaped(source, flat, sizes))
+
+
 def _unit_height(lead: int) -> Order:
     """(a, b, width) stored as (a, b, 1, width)."""
 
@@ -126,6 +136,7 @@ _ORDERS: dict[str, Callable[..., Order]] = {
     "mirrored_outputs_first": _mirrored_outputs_first,
     "spread": _spread,
     "spread_inputs_first": _spread_inputs_first,
+    "flattened": _flattened,
     "unit_height": _unit_height,
     "scalar": _scalar,
 }

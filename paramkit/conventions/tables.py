@@ -26,6 +26,7 @@ class Convention(NamedTuple):
     bookkeeping: re.Pattern[str] | None = None  # finds such entries where a file records no roles
     containers: re.Pattern[str] | None = None  # finds name segments that other frameworks do not have
     line_order: str = "canonical"  # of a 1-D convolution's kernel, where it is stored as a 2-D one
+    state_first: bool = False  # whether its recurrent layers return ((c, h), output), the reverse of the others
 
     @property
     def layers(self) -> Mapping[str, Spellings]:
@@ -85,8 +86,10 @@ _SEQUENTIAL = re.compile(r"(?<![^.])(layers\.)+(?=\d+\.)")
 
 _CONVENTIONS = [
     Convention("torch", _torch_like() | _TORCH_NORMS, False, _COUNTER),
-    Convention("nnx", _FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL),
-    Convention("linen", _FLAX, True, None, re.compile(rf"^(params|batch_stats)\.|{_SEQUENTIAL.pattern}")),
+    Convention("nnx", _FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL, state_first=True),
+    Convention(
+        "linen", _FLAX, True, None, re.compile(rf"^(params|batch_stats)\.|{_SEQUENTIAL.pattern}"), state_first=True
+    ),
     Convention("equinox", _EQUINOX, False, re.compile(r"(^|\.)ema_first_time_index\.init$"), _SEQUENTIAL),
     Convention(
         "mindspore",

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from mindspore import mint, nn
 
+from paramkit.backends import registry
 from paramkit.backends.layers import Catalogue, Variant, reordered
 from paramkit.backends.node import Children, Node, hook_guard, hook_watch, set_attributes
 from paramkit.values.role import BOOKKEEPING
@@ -21,6 +23,34 @@ def _plane(conv: Any) -> Variant:
     return reordered("conv", "weight", "channels_last") if conv.data_format == "NHWC" else Variant("conv")
 
 
+def _has_no_affine(norm: Any) -> bool:
+    """Most norms keep `affine` only in a text of their arguments, where one other may be False."""
+    if hasattr(norm, "affine"):
+        return not norm.affine
+    return str(getattr(norm, "_cell_init_args", "")).count("False") > (
+        getattr(norm, "use_batch_statistics", None) is False
+    )
+
+
+def _is_fixed_at(tensor: Any, value: int) -> bool:
+    if tensor is None or tensor.requires_grad or tensor.has_init:
+        return False
+    return bool((np.asarray(registry.get("mindspore").source(tensor)) == value).all())
+
+
+def _norm(usual: Variant, scale: str = "gamma", shift: str = "beta", inside: str = "") -> Callable[[Any], Variant]:
+    """With affine=False there are still a scale and a shift, which mean nothing for as long as they are 1 and 0."""
+    fixed = tuple([(f"{inside}.{name}" if inside else name, BOOKKEEPING) for name in (scale, shift)])
+    plain = usual._replace(changes=usual.changes + fixed)
+
+    def look(cell: Any) -> Variant:
+        norm = getattr(cell, inside) if inside else cell
+        neutral = (_is_fixed_at(getattr(norm, name, None), value) for name, value in [(scale, 1), (shift, 0)])
+        return plain if _has_no_affine(norm) and all(neutral) else usual
+
+    return look
+
+
 _LAYERS = Catalogue(
     "mindspore",
     {
@@ -31,11 +61,13 @@ _LAYERS = Catalogue(
         **dict.fromkeys((nn.Conv3d, mint.nn.Conv1d, mint.nn.Conv2d, mint.nn.Conv3d), "conv"),
         nn.Conv1dTranspose: _line("conv_transpose"),
         **dict.fromkeys((nn.Conv2dTranspose, nn.Conv3dTranspose, mint.nn.ConvTranspose2d), "conv_transpose"),
-        **dict.fromkeys((nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm), "batch_norm"),
+        **dict.fromkeys((nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm), _norm(Variant("batch_norm"))),
+        nn.BatchNorm3d: _norm(Variant("batch_norm"), inside="bn2d"),
         **dict.fromkeys((mint.nn.BatchNorm1d, mint.nn.BatchNorm2d, mint.nn.BatchNorm3d), "batch_norm"),
-        **dict.fromkeys((nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d), lambda _: _INSTANCE_NORM),
+        **dict.fromkeys((nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d), _norm(_INSTANCE_NORM)),
         **dict.fromkeys((nn.LayerNorm, mint.nn.LayerNorm), "layer_norm"),
-        **dict.fromkeys((nn.GroupNorm, mint.nn.GroupNorm), "group_norm"),
+        nn.GroupNorm: _norm(Variant("group_norm")),
+        mint.nn.GroupNorm: _norm(Variant("group_norm"), "weight", "bias"),
         **dict.fromkeys((nn.PReLU, mint.nn.PReLU), "prelu"),
         **dict.fromkeys((nn.LSTM, nn.LSTMCell), "lstm"),
         **dict.fromkeys((nn.GRU, nn.GRUCell), "gru"),

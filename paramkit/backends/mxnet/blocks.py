@@ -40,6 +40,7 @@ _LAYERS = Catalogue(
         rnn.RNN: "rnn",
     },
     epsilon=["_kwargs.eps"],
+    unscaled=["_kwargs.fix_gamma"],
     groups=["_num_groups"],
     activation=["_activation", "_mode"],
 )

@@ -34,6 +34,14 @@ def _stack(stack: Any) -> Variant | None:
     return variant._replace(changes=tuple(slipped))
 
 
+def _layer_norm(norm: Any) -> Variant:
+    kind, shape = "layer_norm", getattr(norm, "_normalized_shape", ())
+    if len(shape) < 2:
+        return Variant(kind)
+    order = "flattened:" + ",".join(map(str, shape))
+    return Variant(kind, tuple([(leaf, Role(kind, ((leaf,),), order)) for leaf in ("weight", "bias")]))
+
+
 _LAYERS = Catalogue(
     "paddle",
     {
@@ -43,7 +51,7 @@ _LAYERS = Catalogue(
         **dict.fromkeys((nn.Conv1DTranspose, nn.Conv2DTranspose, nn.Conv3DTranspose), "conv_transpose"),
         **dict.fromkeys((nn.BatchNorm, nn.layer.norm._BatchNormBase), "batch_norm"),
         nn.layer.norm._InstanceNormBase: "instance_norm",
-        nn.LayerNorm: "layer_norm",
+        nn.LayerNorm: _layer_norm,
         nn.GroupNorm: "group_norm",
         nn.PReLU: "prelu",
         **_CELLS,
@@ -54,6 +62,7 @@ _LAYERS = Catalogue(
     epsilon=["_epsilon"],
     groups=["_num_groups"],
     padding_index=["_padding_idx"],
+    zero_row=["_padding_idx"],
     heads=["num_heads"],
     activation=["activation", "mode", "cell.activation", "cell_fw.activation"],
 )

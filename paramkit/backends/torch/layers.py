@@ -1,8 +1,20 @@
 """The roles of torch's layers."""
 
+from typing import Any
+
+import torch
 from torch import nn
 
 from paramkit.backends.layers import Catalogue, Finder, reordered
+
+
+def _implied_epsilon(norm: Any) -> float | None:
+    """Without one, RMSNorm takes the machine epsilon of the dtype that it computes in."""
+    if not isinstance(norm, nn.RMSNorm) or norm.eps is not None:
+        return None
+    is_double = getattr(norm.weight, "dtype", None) == torch.float64
+    return float(torch.finfo(torch.float64 if is_double else torch.float32).eps)
+
 
 _LAYERS = Catalogue(
     "torch",
@@ -23,7 +35,7 @@ _LAYERS = Catalogue(
         **dict.fromkeys((nn.RNN, nn.RNNCell), "rnn"),
         nn.MultiheadAttention: "attention",
     },
-    epsilon=["eps"],
+    epsilon=["eps", _implied_epsilon],
     groups=["num_groups"],
     padding_index=["padding_idx"],
     heads=["num_heads"],
