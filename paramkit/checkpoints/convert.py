@@ -8,7 +8,7 @@ from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.edits import Edited, Entry, entry_of, refuse_idle
 from paramkit.checkpoints.readings import Reading, Readings, main_entry, stated_roles
 from paramkit.checkpoints.steps import Step, steps
-from paramkit.conventions.stated import AS_IS
+from paramkit.conventions.stated import AS_IS, restated
 from paramkit.conventions.tables import CANONICAL, CONVENTIONS, CONVOLUTIONS, leaves_of
 from paramkit.conventions.translate import layer_prefix
 from paramkit.errors import FormatError
@@ -22,6 +22,8 @@ _TURNED = "linear_in_out"
 _COUNTER = "num_batches_tracked"
 # Names that one kind of layer has where its convention's other norms have the table's first.
 _RESPELT = {("paddle", "instance_norm", "weight"): "scale"}
+# Gluon's export() joins a layer's name to its leaf's, as in dense0_weight.
+_JOINED_WEIGHT = {"mxnet": "_weight"}
 
 
 def converted(
@@ -114,7 +116,7 @@ class _Conversion:
             self._changes[first].append(Entry(name, source, tie, layout))
         else:
             self._carry(first, name, target, role)
-        if leaves == ["running_var"] and target == CANONICAL:  # no other convention needs a counter in its files
+        if name == prefix + "running_var" and target == CANONICAL:  # no other convention needs a counter in its files
             counter = self._sources.get(prefix + _COUNTER) or zeros((), dtype_named("int64"))
             self._changes[first].append(Entry(prefix + _COUNTER, counter.labelled(target, BOOKKEEPING), object()))
 
@@ -123,6 +125,16 @@ class _Conversion:
         source, bias = self._sources[name], self._sources.get(name.removesuffix("weight") + "bias")
         is_matrix = source.ndim == 2 and source.shape[0] != source.shape[1]
         return is_matrix and not CONVENTIONS[convention].inputs_first and getattr(bias, "shape", 0) == source.shape[1:]
+
+    def _joined_weight_kinds(self, name: str, convention: str, target: str) -> Sequence[str]:
+        """What a weight with a joined name may belong to, if `target` would rearrange it for one of those."""
+        if convention not in _JOINED_WEIGHT or not name.endswith(_JOINED_WEIGHT[convention]):
+            return ()
+        ndim = self._sources[name].ndim
+        kinds = CONVOLUTIONS if ndim > 2 else ("linear", "embedding")
+        readings = [{name: restated(kind, name, ndim, convention, None)} for kind in kinds]
+        outcomes = [steps(reading, self._sources, convention, target) for reading in readings]
+        return kinds if any(isinstance(outcome, str) or outcome[0].recipe for outcome in outcomes) else ()
 
     def _check_unknown(self, found: Readings, convention: str, target: str, rearranged: Collection[Shape]) -> None:
         """Entries of unknown layers stay as they are, unless something suggests that their axes should move."""
@@ -137,6 +149,8 @@ class _Conversion:
             if leaf != "bias" and leaf in theirs.simple[kind] and (orientation_differs or not is_parameter):
                 choices = [_TURNED] if self._is_turned_linear(name, convention) else [kind, AS_IS]
                 self._undecided[name] = f"named like a weight, but in no layer that {convention} has", choices
+            elif not is_parameter and (kinds := self._joined_weight_kinds(name, convention, target)):
+                self._undecided[name] = "a weight whose name does not tell its layer", [*kinds, AS_IS]
             elif orientation_differs and source.ndim == 2 and source.shape[0] == source.shape[1] > 1:
                 self._undecided[name] = "a square matrix, which may be linear or stay as_is", [AS_IS]
             elif source.shape in rearranged and not is_parameter:

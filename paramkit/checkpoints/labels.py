@@ -16,7 +16,13 @@ from paramkit.values.names import listed, printable
 
 _MOST_PATTERNS = 24
 # Only for the option that an error suggests: a name never decides a role.
-_HINTS = {"embedding": "emb|wte|wpe", "conv_transpose": "deconv|upconv|transp", "prelu": "relu|act", "layer_norm": ""}
+_HINTS = {
+    "embedding": "emb|wte|wpe",
+    "conv_transpose": "deconv|upconv|transp",
+    "prelu": "relu|act",
+    "layer_norm": "",
+    "as_is": "[ih]2h_weight",
+}
 
 
 def by_convention(
@@ -43,7 +49,7 @@ def unlabelled_convention(checkpoint: Checkpoint, wanted: str, stated: Mapping[s
         own, canonical = (_usual_names(bare, convention, stated) for convention in (wanted, CANONICAL))
         if len(canonical) > len(own):
             chosen = CANONICAL
-        elif len(canonical) == len(own) and not trust and (moved := _rearranged(bare, stated, wanted)):
+        elif len(canonical) == len(own) and not trust and (moved := _rearranged(bare, stated, CANONICAL, wanted)):
             raise OptionError(
                 f"{checkpoint.label} names no convention, and fits both {wanted} and {CANONICAL}, which store "
                 f'{listed(moved, 4)} differently; say which it has, as in source_convention="{CANONICAL}"'
@@ -69,11 +75,11 @@ def _usual_names(sources: Mapping[str, Source], convention: str, stated: Mapping
     }
 
 
-def _rearranged(sources: Mapping[str, Source], stated: Mapping[str, str], wanted: str) -> list[str]:
-    """The entries whose values, if they are in torch's convention, `wanted` would store differently."""
+def _rearranged(sources: Mapping[str, Source], stated: Mapping[str, str], given: str, wanted: str) -> list[str]:
+    """The entries whose values, if they are in the convention `given`, `wanted` would store differently."""
     moved = {
         name: None
-        for group in readings.read(sources, CANONICAL, stated).groups
+        for group in readings.read(sources, given, stated).groups
         for reading in group
         for name, role in reading.items()
         if stated.get(name) not in ORIENTED  # which says how it lies in any convention
@@ -94,7 +100,10 @@ def _refuse_foreign_names(label: str, sources: Mapping[str, Source], chosen: str
         theirs = _usual_names(sources, rival, stated)
         gained = sorted(theirs - explained)
         telling = [name for name in gained if name.rpartition(".")[2] in strange]
-        if len(theirs) > len(explained) and telling and any(sources[name].ndim > 1 for name in gained):
+        if not telling:
+            continue
+        misread = _rearranged(sources, stated, rival, chosen) + (gained if len(theirs) > len(explained) else [])
+        if any(sources[name].ndim > 1 for name in misread):
             raise OptionError(
                 f"{label} names no convention, and names such as {listed(telling, 3)} are not {chosen}'s; "
                 f'say which it has, as in source_convention="{rival}"'

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from paramkit.conventions.recurrent import GATES
 from paramkit.conventions.stated import AS_IS, ORIENTED, check_stated, restated
 from paramkit.conventions.tables import (
     CANONICAL,
@@ -15,10 +16,11 @@ from paramkit.conventions.tables import (
     leaves_of,
     spellings,
 )
-from paramkit.conventions.translate import canonical_leaves, layer_prefix
+from paramkit.conventions.translate import canonical_leaves, layer_prefix, same_arrangement
 from paramkit.errors import OptionError, ShapeError
 from paramkit.sources.base import Source
 from paramkit.values import patterns
+from paramkit.values.names import shown
 from paramkit.values.regions import Shape
 from paramkit.values.role import BOOKKEEPING, Role
 
@@ -81,8 +83,34 @@ def layers_of(reading: Reading) -> dict[tuple[str, str], Reading]:
     return layers
 
 
+def own_names(layer: Reading, prefix: str, kind: str, convention: str) -> list[str]:
+    """The entries that the user named: the convention has no such name, or a more usual one holds that leaf."""
+    if kind in COMPOSITES:
+        return []
+    usual = [prefix + leaf for leaf in spellings(convention, kind) if prefix + leaf in layer]
+    holder = {layer[name].parts: name for name in reversed(usual)}
+    return [name for name, role in layer.items() if holder.get(role.parts) != name]
+
+
+def check_distinct(layer: Reading) -> None:
+    """No leaf has two holders, but for the second name that a recurrent stack may give it inside a cell."""
+    holder: dict[str, str] = {}
+    for name, role in layer.items():
+        for leaf in leaves_of(role):
+            if (first := holder.setdefault(leaf, name)) == name:
+                continue
+            other = layer[first]
+            is_alias = role.kind in GATES and role.depth != other.depth and not (role.spelling or other.spelling)
+            if not (is_alias and same_arrangement(role, other)):
+                raise ShapeError(
+                    f"{shown(first)} and {shown(name)} are both the {shown(leaf)} of one {shown(role.kind)}; "
+                    "state another role for one of them, or leave it out"
+                )
+
+
 def leaves_in(layer: Reading, sources: Mapping[str, Source]) -> dict[str, Source]:
     """The canonical tensors of one layer."""
+    check_distinct(layer)
     return {leaf: part for name, role in layer.items() for leaf, part in canonical_leaves(sources[name], role).items()}
 
 
@@ -143,8 +171,6 @@ def _fits(layer: Reading, sources: Mapping[str, Source]) -> bool:
         # A gate's hidden weight is square only if the rows are cut into the right number of gates.
         fit = (len(shape) == 2 and ("_hh" not in leaf or shape[0] == shape[1]) for leaf, shape in weights.items())
         return len(weights) >= needed and all(fit)
-    if len(shapes) < len(layer):  # two spellings of one leaf
-        return False
     if kind in NORMS:
         shape = next(iter(shapes.values()))
         return set(shapes.values()) == {shape} and (len(shape) == 1 or (len(shape) > 1 and "bias" in shapes))

@@ -1,11 +1,12 @@
 """The tensors that another convention stores for a layer, and how each is made."""
 
+import itertools
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from paramkit.checkpoints.readings import Reading, layers_of, leaves_in
+from paramkit.checkpoints.readings import Reading, check_distinct, layers_of, leaves_in, own_names
 from paramkit.conventions.recurrent import GATES
-from paramkit.conventions.tables import COMPOSITES, CONVENTIONS, CONVOLUTIONS, Spellings, forms, leaves_of, spellings
+from paramkit.conventions.tables import CONVENTIONS, CONVOLUTIONS, Spellings, forms, leaves_of
 from paramkit.conventions.translate import canonical_leaves, same_arrangement, stored_tensor
 from paramkit.errors import ShapeError
 from paramkit.sources.array import zeros
@@ -16,6 +17,7 @@ from paramkit.values.regions import Shape
 from paramkit.values.role import Role
 
 _NAMES_RECURRENT_TWICE = {"paddle"}  # as torch does, and again inside each cell
+FLATTENED = {("paddle", "layer_norm")}  # stored as vectors, however many axes the layer spans
 
 
 class Step(NamedTuple):
@@ -42,7 +44,7 @@ class Step(NamedTuple):
         if not splits:
             return Layout(old.mesh, (), old.partial)
         held = self.layer[self.inputs[0]]
-        if held.parts != self.role.parts or 1 in splits:
+        if held.parts != self.role.parts or 1 in splits or "flattened" in held.order + self.role.order:
             return None
         whole = (("whole",),)
         try:
@@ -57,20 +59,31 @@ def steps(reading: Reading, sources: Mapping[str, Source], convention: str, targ
     """The tensors that `target` stores for these layers, or why it cannot."""
     found: list[Step] = []
     for (prefix, kind), layer in layers_of(reading).items():
-        usual = spellings(convention, kind)
-        own_names = [] if kind in COMPOSITES else [name for name in layer if name[len(prefix) :] not in usual]
-        parts = [{name: layer[name]} for name in own_names] + [{n: r for n, r in layer.items() if n not in own_names}]
+        own = {name: layer[name] for name in own_names(layer, prefix, kind, convention)}
+        parts = [{name: role} for name, role in own.items()] + [{n: r for n, r in layer.items() if n not in own}]
         for part in filter(None, parts):
+            try:
+                check_distinct(part)
+            except ShapeError as error:
+                return str(error)
             covers = filter(None, (_cover(form, prefix, part, sources, target) for form in forms(target, kind)))
             if not (cover := next(covers, None)):
                 return f"the {target} convention has no way to store such a {shown(kind)}"
             if target in _NAMES_RECURRENT_TWICE and kind in GATES:
                 cover += next(covers, [])
-            if (name := cover[0].inputs[0]) in own_names:  # the other model will have the user's name for it too
+            if (name := cover[0].inputs[0]) in own:  # the other model will have the user's name for it too
                 role = cover[0].role._replace(depth=layer[name].depth, spelling=name[len(prefix) :])
                 cover = [cover[0]._replace(name=name, role=role)]
-            found += [step._replace(layer=part | layer) for step in cover]
+            if len(part) == 1 and kind in CONVOLUTIONS and cover[0].role.order == "spread":
+                cover = [cover[0]._replace(layer=part | _kernel_for(name, layer))]
+            found += cover
     return found
+
+
+def _kernel_for(bias: str, layer: Reading) -> Reading:
+    """Some conventions give a bias as many axes as its kernel: the one of the like name, or else the first."""
+    names = itertools.chain(["weight".join(bias.rsplit("bias", 1))], layer)
+    return next(({name: layer[name]} for name in names if name in layer and leaves_of(layer[name]) == ["weight"]), {})
 
 
 def _cover(form: Spellings, prefix: str, layer: Reading, sources: Mapping[str, Source], target: str) -> list[Step]:
@@ -90,6 +103,9 @@ def _cover(form: Spellings, prefix: str, layer: Reading, sources: Mapping[str, S
         if role.kind in CONVOLUTIONS and leaves == ["weight"] and CONVENTIONS[target].line_order != "canonical":
             is_line = sources[inputs[0]].ndim - role.stacked == 3
             role = role._replace(order=CONVENTIONS[target].line_order) if is_line else role
+        if (target, role.kind) in FLATTENED:
+            sizes = canonical_leaves(sources[inputs[0]], held[0])[leaves[0]].shape[role.stacked :]
+            role = role._replace(order="flattened:" + ",".join(map(str, sizes))) if len(sizes) > 1 else role
         is_same = len(held) == 1 and same_arrangement(held[0], role)
         recipe = None if is_same else tuple([(_numbered(r, held), r.order) for r in (*held, role)])
         found.append(Step(prefix + stored, inputs, recipe, role, layer))

@@ -1,7 +1,8 @@
 """Which entries of two checkpoints mean the same, with both in one arrangement."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,7 +10,16 @@ import numpy as np
 
 from paramkit.checkpoints import containers, edits, labels
 from paramkit.checkpoints.checkpoint import Checkpoint
-from paramkit.checkpoints.readings import Reading, layers_of, leaves_in, main_entry, stated_roles
+from paramkit.checkpoints.readings import (
+    Reading,
+    check_distinct,
+    layers_of,
+    leaves_in,
+    main_entry,
+    own_names,
+    stated_roles,
+)
+from paramkit.checkpoints.steps import FLATTENED
 from paramkit.conventions.tables import CANONICAL, CONVENTIONS, NORMS, check_convention, leaves_of
 from paramkit.conventions.translate import same_arrangement, stored_tensor
 from paramkit.errors import ShapeError
@@ -89,14 +99,17 @@ class _Side:
         finder = CONVENTIONS[self.convention(name)].bookkeeping
         return self.checkpoint[name].role == BOOKKEEPING or bool(finder and finder.search(name))
 
-    def layers(self) -> dict[str, list[Reading]]:
-        """The readings of each layer, by its plain prefix."""
+    def layers(self) -> tuple[dict[str, list[Reading]], set[str]]:
+        """The readings of each layer, by its plain prefix, and the plain names that are the user's own."""
         layers: dict[str, list[Reading]] = {}
-        for found in labels.by_convention(self.checkpoint, self.checkpoint.sources, self.stated, self.assumed).values():
+        own: set[str] = set()
+        parts = labels.by_convention(self.checkpoint, self.checkpoint.sources, self.stated, self.assumed)
+        for convention, found in parts.items():
             for reading in itertools.chain.from_iterable(found.groups):
-                for (prefix, _), layer in layers_of(reading).items():
+                for (prefix, kind), layer in layers_of(reading).items():
                     layers.setdefault(containers.plain_name(prefix), []).append(layer)
-        return layers
+                    own.update(map(containers.plain_name, own_names(layer, prefix, kind, convention)))
+        return layers, own
 
     def still_left(self, layers: list[Reading]) -> list[Reading]:
         return [left for layer in layers if (left := {name: role for name, role in layer.items() if name in self.left})]
@@ -118,10 +131,26 @@ def _pair_by_name(a: _Side, b: _Side, found: Counterparts, *, only_alike: bool) 
             found.pairs.append(Pair((name, other), a.left.pop(name), b.left.pop(other)))
 
 
+def _set_apart(layers: dict[str, list[Reading]], own: Collection[str]) -> dict[str, list[Reading]]:
+    """Each entry with a name in `own` becomes a layer by itself, under that name, so that it pairs by name."""
+    found: dict[str, list[Reading]] = {}
+    for prefix, readings in layers.items():
+        for layer in readings:
+            parts: dict[str, Reading] = {}
+            for name, role in layer.items():
+                plain = containers.plain_name(name)
+                parts.setdefault(plain if plain in own else prefix, {})[name] = role
+            for key, part in parts.items():
+                found.setdefault(key, []).append(part)
+    return found
+
+
 def _pair_by_role(a: _Side, b: _Side, found: Counterparts) -> None:
     undecided: dict[str, tuple[str, list[str]]] = {}
-    theirs = b.layers()
-    for prefix, readings in a.layers().items():
+    (ours, own_a), (theirs, own_b) = a.layers(), b.layers()
+    if own := own_a | own_b:
+        ours, theirs = _set_apart(ours, own), _set_apart(theirs, own)
+    for prefix, readings in ours.items():
         # More than once where a layer is in two places, as in Linen's params and batch_stats.
         while fits := _best_fits(a.still_left(readings), b.still_left(theirs.get(prefix, [])), a, b):
             x, y, pairs = fits[0]
@@ -158,11 +187,16 @@ def _aligned(x: Reading, y: Reading, ours: Mapping[str, Source], theirs: Mapping
     holder = {leaf: name for name, role in y.items() for leaf in leaves_of(role)}
     pairs = []
     try:
+        check_distinct(x)
         leaves = leaves_in(y, theirs)
         for name, role in x.items():
             if all(leaf in holder for leaf in leaves_of(role)):
                 other = stored_tensor(leaves.__getitem__, role._replace(zero=()), ours[name].shape)
-                pairs.append(Pair((name, holder[leaves_of(role)[0]]), ours[name], other))
+                source, partner = ours[name], holder[leaves_of(role)[0]]
+                is_flat = any((one.convention, role.kind) in FLATTENED for one in (source, theirs[partner]))
+                if is_flat and source.ndim != other.ndim and math.prod(source.shape) == math.prod(other.shape):
+                    other = other.reshape(source.shape)  # a file does not say which axes a vector stands for
+                pairs.append(Pair((name, partner), source, other))
     except ShapeError:
         return []
     return pairs
