@@ -64,7 +64,7 @@ def hook_guard(hooks: Callable[[Any], dict[Any, Any]]) -> Callable[[Any, Callabl
 
     def guard(model: Any, check: Callable[..., None] | None) -> None:
         table = hooks(model)
-        for key in [key for key, hook in table.items() if getattr(hook, "__module__", "").startswith("paramkit.")]:
+        for key in [key for key, hook in table.items() if getattr(hook, "__module__", "") == "paramkit.params.lazy"]:
             del table[key]
         if check:
             model.register_forward_pre_hook(check)

@@ -13,6 +13,7 @@ from paramkit.sources.base import Source
 from paramkit.sources.engine import copy
 from paramkit.sources.memory import allocate_many
 
+_NAME = "paramkit: saving "
 _queueing = threading.Lock()
 _writers: list[threading.Thread] = []
 
@@ -49,6 +50,15 @@ def wait_for_earlier(keep: int = 0) -> None:
             writer.join()
 
 
+def wait_for_path(path: str | os.PathLike[str]) -> None:
+    """Wait for the unfinished saves to `path`, or into it, so that a reader gets the latest."""
+    for writer in list(_writers):
+        if writer is not threading.current_thread() and writer.is_alive():
+            pair = os.path.realpath(path), os.path.realpath(writer.name.removeprefix(_NAME))
+            if pair[0] == pair[1] or os.path.dirname(pair[1]) == pair[0]:
+                writer.join()
+
+
 def snapshot(sources: Mapping[str, Source]) -> dict[str, Source]:
     """Copies that later changes to the tensors cannot reach."""
     wait_for_earlier(keep=1)  # or a slow disk would let snapshots fill the memory
@@ -74,7 +84,7 @@ def start(write: Callable[[], None], path: str) -> Future[None]:
             future.set_result(None)
 
     with _queueing:
-        writer = threading.Thread(target=run, args=(_writers[-1:],), name="paramkit-save", daemon=False)
+        writer = threading.Thread(target=run, args=(_writers[-1:],), name=_NAME + path, daemon=False)
         writer.start()
         _writers.append(writer)
     return future

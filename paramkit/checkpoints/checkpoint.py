@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NoReturn, Self
 
 from paramkit.checkpoints import hub
@@ -32,7 +33,7 @@ class Checkpoint(Mapping[str, Source]):
         self.label = label
         self.format, self.convention, self.metadata = contents.format, contents.convention, contents.metadata
         self.tree = contents.tree  # the stored structure, with Sources for tensors
-        self.files, self._deep_check = contents.files, contents.deep_check
+        self.files, self._deep_check = contents.files, contents.deep_check and cache(contents.deep_check)
         self._notes = contents.notes if isinstance(contents, NotedContents) else Notes()
         self.sources: dict[str, Source]
         self.constants: dict[str, Any] = {}  # the leaves that are no tensors, such as a step count
@@ -52,6 +53,11 @@ class Checkpoint(Mapping[str, Source]):
     def notes(self) -> Notes:
         return self._notes
 
+    @property
+    def tags(self) -> dict[str, str]:
+        """`notes.tags`, which a live tree can give without gathering the other notes."""
+        return self._notes.tags
+
     @cached_property
     def ties(self) -> list[list[str]]:
         """The groups of names that share one tensor."""
@@ -67,6 +73,10 @@ class Checkpoint(Mapping[str, Source]):
     def verify(self) -> None:
         """Check every checksum that the format carries, and raise FormatError on a mismatch."""
         integrity.verify(self.sources.values())
+        self.verify_crcs()
+
+    def verify_crcs(self) -> None:
+        """Only the checksums that are too slow for every load. A file is read for them once."""
         if self._deep_check:
             self._deep_check()
 
@@ -98,11 +108,26 @@ class Checkpoint(Mapping[str, Source]):
         return f"<Checkpoint {self.label}: {self.format}, {len(self)} tensors>"
 
 
+class NotedEntries(dict[str, Any]):
+    """Sources by name that keep the attributes, tags and settings of the entries they were made from."""
+
+    def __init__(self, entries: Mapping[str, Any], notes: Notes, origins: Mapping[str, Sequence[str]]) -> None:
+        """A joined entry has what all its `origins` agree on. One that is not listed there keeps its own."""
+        super().__init__(entries)
+        self.notes = Notes()
+        for table in "attrs", "tags", "settings":
+            for name in entries if (old := getattr(notes, table)) else ():
+                first, *others = [old.get(origin) for origin in origins.get(name, [name])]
+                if first is not None and all(other == first for other in others):
+                    getattr(self.notes, table)[name] = first
+
+
 class LiveCheckpoint(Checkpoint):
     """A model, or a tree of models, arrays and Sources. Its Sources are views of the tensors' memory."""
 
     def __init__(self, tree: Any) -> None:
         self.walk = walk = Walk(tree)
+        self._notes = tree.notes if isinstance(tree, NotedEntries) else Notes()
         self._slots = {slot.name: slot for slot in walk.tensors}
         tensors = {slot.name: _source_of(slot) for slot in walk.tensors}
         constants = {slot.name: slot.tensor for slot in walk.constants}
@@ -120,17 +145,21 @@ class LiveCheckpoint(Checkpoint):
 
     @cached_property
     def notes(self) -> Notes:
-        notes = Notes(members=members(self.walk))
+        given = self._notes
+        notes = Notes(dict(given.attrs), {}, self.tags, dict(given.settings), members(self.walk))
         for name, slot in self._slots.items():
             if (attrs := slot.attrs()) is not None:
                 notes.attrs[name] = attrs
             if isinstance(source := self.sources[name], Held) and source.placement.layout:
                 notes.layouts[name] = source.placement.layout
-            if tag := slot.backend.tag(slot.tensor):
-                notes.tags[name] = tag
             if slot.role and (settings := slot.settings()):
                 notes.settings[name] = dict(settings)
         return notes
+
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        found = {name: tag for name, slot in self._slots.items() if (tag := slot.backend.tag(slot.tensor))}
+        return self._notes.tags | found
 
     def tie_key(self, name: str) -> Hashable:
         return self._slots[name].identity() if name in self._slots else super().tie_key(name)
@@ -187,8 +216,11 @@ def open(path: str | os.PathLike[str], *, verify: bool = True) -> Checkpoint:
     if not isinstance(path, str | os.PathLike):
         raise UnsupportedError(f"expected a path, found a {type(path).__qualname__}; for a model, use pk.parameters")
     local = hub.download(path) if isinstance(path, str) and path.startswith(hub.SCHEME) else os.path.expanduser(path)
+    if background := sys.modules.get("paramkit.checkpoints.background"):  # or nothing has been saved
+        background.wait_for_path(local)
     contents = _read(os.fspath(local), verify)
     if not verify:
+        contents.deep_check = None
         for file in contents.files:
             file.checksums = None
     elif isinstance(contents, NotedContents) and contents.damage:

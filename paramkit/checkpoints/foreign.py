@@ -19,16 +19,20 @@ from paramkit.values.dtypes import Array
 from paramkit.values.names import listed, printable
 from paramkit.values.regions import Region
 from paramkit.values.role import BOOKKEEPING
+from paramkit.values.tags import is_hint
 
 
 def listing(checkpoint: Checkpoint, foreign: str, path: str) -> tuple[Checkpoint, dict[str, Source]]:
     """What the format holds of `checkpoint`, and each distinct tensor under the first of its names."""
-    tags = checkpoint.notes.tags
+    tags = [name for name, tag in checkpoint.tags.items() if not is_hint(tag)]
     if random_state := [name for name in tags if checkpoint[name].role == BOOKKEEPING]:
         streams = {name.rpartition(".")[0] for name in random_state}
         dropped = [n for n, s in checkpoint.items() if s.role == BOOKKEEPING and n.rpartition(".")[0] in streams]
         checkpoint = Edited(checkpoint, dict.fromkeys(dropped, ()))
-    writing.refuse(foreign, [f"{printable(name)} is a {printable(tag)}" for name, tag in checkpoint.notes.tags.items()])
+    writing.refuse(
+        foreign,
+        [f"{printable(name)} is a {printable(tag)}" for name, tag in checkpoint.tags.items() if not is_hint(tag)],
+    )
     if losses := _losses(checkpoint, foreign):
         message = f"{printable(path)}: the {foreign} format has no place for {' or '.join(losses)}"
         warnings.warn(f"{message}; a .safetensors file keeps everything", stacklevel=4)

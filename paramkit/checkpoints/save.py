@@ -57,6 +57,7 @@ def save(
     if foreign and max_shard_bytes is not None:
         raise OptionError(f"shards are safetensors files, not {foreign} ones; give the path of a folder")
     checkpoint = original = tree if isinstance(tree, Checkpoint) else LiveCheckpoint(tree)
+    checkpoint.verify_crcs()  # or damaged values would get fresh checksums
     needs_whole = format != "sharded" and bool(format or foreign or max_shard_bytes is not None)
     if needs_whole:
         sharded.check_whole(original.sources.items(), printable(typed), "convert that")

@@ -93,6 +93,9 @@ def _write_batch(writes: list[Write], device: Any, meter: Meter | None, changed:
             result = draft.finish()
             if write.renewing:
                 first.backend.defer(result, None)
+                for slot in write.slots[1:] if result is first.tensor else ():
+                    if not slot.describe()[2]:  # another object, tied by the storage that it did not have yet
+                        slot.backend.defer(slot.backend.install(slot.tensor, result), None)
             if result is not first.tensor:
                 successors += [(slot, result) for slot in write.slots]
     finally:

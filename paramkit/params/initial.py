@@ -17,10 +17,11 @@ from paramkit.init import Initializer, Site
 from paramkit.sources.array import ArraySource, zeros
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Pieces, join
-from paramkit.trees.slot import Slot
+from paramkit.trees.slot import Place, Slot
 from paramkit.values.dtypes import DType
 from paramkit.values.regions import Shape
 from paramkit.values.role import Role
+from paramkit.values.tags import HINT, is_hint
 
 _SIMPLE = {"linear", "conv", *NORMS}  # most tensors, which need none of the general case
 
@@ -42,6 +43,20 @@ def pending_initializer(slot: Slot) -> Initializer | None:
 def canonical_names(slot: Slot) -> list[str]:
     path = slot.canonical_path()
     return [path + leaf for leaf in leaves_of(slot.role)] if slot.role and slot.role.parts else [path or slot.name]
+
+
+def drawn_as(ties: list[Slot]) -> Slot:
+    """Tied names draw under their smallest. A table that is also an output layer is still an embedding."""
+    if len(ties) == 1:
+        return ties[0]
+    first = min(ties, key=canonical_names)
+    table = next((slot for slot in ties if slot.role and slot.role.kind == "embedding"), first)
+    if table is first or not (first.role and table.role and first.role.parts == table.role.parts and first.place):
+        return first
+    own = table.home.place or first.place
+    place = Place(own.root, own.path, (), own.model, own.node, own.layer)
+    name = first.canonical_path() + "weight"
+    return Slot(name, (name,), table.tensor, table.backend, table.role, table.convention, place)
 
 
 def initial_values(
@@ -114,7 +129,7 @@ def _with_zero_row(table: Source, row: Any) -> Source:
 
 def fresh_bookkeeping(slot: Slot, shape: Shape, dtype: DType, seed: int = 0) -> Source:
     """A counter starts at zero. Each random key gets bits of its own, or all dropout layers would agree."""
-    if not slot.backend.tag(slot.tensor):
+    if is_hint(slot.backend.tag(slot.tensor) or HINT):
         return zeros(shape, dtype)
     words = [xxhash.xxh32_intdigest(f"{seed}:{index}:{slot.name}".encode()) for index in range(math.prod(shape))]
     return ArraySource(np.array(words, dtype).reshape(shape))

@@ -8,7 +8,7 @@ from paramkit.init import Initializer, as_initializer
 from paramkit.params.agreement import all_or_none
 from paramkit.params.assign import known
 from paramkit.params.commit import commit
-from paramkit.params.initial import canonical_names, check_seed, initial_values, pending_initializer
+from paramkit.params.initial import canonical_names, check_seed, drawn_as, initial_values, pending_initializer
 from paramkit.params.lazy import guard, uncomputed
 from paramkit.params.write import Write, refusals
 from paramkit.trees.slot import Slot, tie_groups
@@ -43,7 +43,7 @@ def _checked(
     writes: list[Write] = []
     errors: list[ParamkitError] = [LazyError(problem) for problem in uncomputed(walk)]
     for identity, ties in groups.items():
-        slot = ties[0] if len(ties) == 1 else min(ties, key=canonical_names)
+        slot = drawn_as(ties)
         shape, dtype, filled = slot.describe()
         if filled and not (force and _is_redrawn(slot, chosen)):
             continue

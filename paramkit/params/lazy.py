@@ -24,19 +24,16 @@ def lazy(build: Callable[[], Model], backend: str = "numpy") -> Model:
         raise UnsupportedError(
             f"the model is of the {others.pop()} backend, not {backend}; pass its backend to pk.lazy"
         )
-    guard(walk, outermost_only=True)
+    guard(walk)
     return cast(Model, model)
 
 
-def guard(walk: Walk, *, outermost_only: bool = False) -> None:
+def guard(walk: Walk) -> None:
     """Make each model that holds a lazy tensor refuse to run, and release all others."""
     lazy_paths = [slot.path for slot in walk.tensors if not slot.describe()[2]]
     holding = {path[:depth] for path in lazy_paths for depth in range(len(path))}
-    outer = None
     for place in walk.models:
-        is_inner = outer is not None and place.path[: len(outer)] == outer
-        outer = outer if is_inner else place.path
-        if place.node and place.node.guard and not (outermost_only and is_inner):
+        if place.node and place.node.guard:
             place.node.guard(place.model, _refuse_if_lazy if place.path in holding else None)
 
 
@@ -45,6 +42,7 @@ def _refuse_if_lazy(model: Any, *_: Any) -> None:
     walk = Walk(model)
     if names := [slot.name for slot in walk.tensors if not slot.describe()[2]]:
         raise LazyError(f"the model cannot run: {listed(names)} has no values; fill it with pk.initialize(model)")
+    guard(walk)  # it was filled in some other way
 
 
 def uncomputed(walk: Walk) -> list[str]:
@@ -56,5 +54,6 @@ def uncomputed(walk: Walk) -> list[str]:
         for key, value in place.node.computed(place.model).items()
         if (slot := slot_of(value)) and not slot.describe()[2] and not any(value is t.tensor for t in walk.tensors)
     ]
-    advice = "a computed buffer has no values, and no checkpoint holds it; build the model with pk.lazy"
+    advice = "a computed buffer has no values, and no checkpoint holds it; build the model with pk.lazy, "
+    advice += "and compute no buffer from a parameter's values"
     return [f"{listed(names, len(names))}: {advice}"] if names else []

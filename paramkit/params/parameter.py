@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +17,8 @@ from paramkit.init import Initializer, as_initializer
 from paramkit.init.pending import Pending
 from paramkit.params import given
 from paramkit.params.assign import assign, check_shape, known, local_region, merged_shape
-from paramkit.params.initial import check_seed, initial_values, pending_initializer
+from paramkit.params.initial import check_seed, drawn_as, initial_values, pending_initializer
+from paramkit.params.lazy import guard
 from paramkit.params.piece import Piece, piece_backend
 from paramkit.params.write import placement_of
 from paramkit.sources.base import Source
@@ -23,6 +26,7 @@ from paramkit.sources.composite import part
 from paramkit.sources.engine import materialize
 from paramkit.trees.kinds import Holder
 from paramkit.trees.slot import Kept, Slot, rebind
+from paramkit.trees.walk import Walk
 from paramkit.values.casting import Casting, check_casting, refusal
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.layout import Layout
@@ -148,8 +152,8 @@ class Parameter(Holder):
             and _copied(slot, value)
         ):
             return self
-        if isinstance(value, Pending | Initializer):
-            self._set_initializer(value, slice_shape, casting)
+        if initializer := _initializer_in(value):
+            self._set_initializer(initializer, slice_shape, casting)
         elif not filled:
             raise slot.about(LazyError("it is lazy and takes no values from set_data; call init_data(value)"))
         else:
@@ -165,6 +169,8 @@ class Parameter(Holder):
             assign(self._ties, self._drawn(declaration, None), "safe", slice_shape and self.layout is None)
         else:
             self._defer(declaration)
+            if (place := slot.home.place) and place.node and place.node.guard:
+                guard(Walk(place.model))  # or a first call would let the framework fill it with values of its own
         if slot.home.kept:
             slot.home.kept.init = declaration.init
 
@@ -192,7 +198,7 @@ class Parameter(Holder):
             rebind((alias, successor) for alias in self._ties)
 
     def _drawn(self, declaration: Declaration, seed: int | None) -> Source:
-        slot = min(self._ties, key=Slot.canonical_path)
+        slot = drawn_as(self._ties)
         if seed is None and not slot.name and declaration.init and declaration.init.random:
             raise OptionError(
                 "random values depend on the name, so every unnamed parameter would get the same ones; "
@@ -211,10 +217,10 @@ class Parameter(Holder):
         seed = seed if seed is None else check_seed(seed)
         if value is None:
             declaration = Declaration(shape, dtype, pending_initializer(slot))
-            if not declaration.init and not slot.role and self._filled_by_framework(shape):
+            if not declaration.init and (seed is None or not slot.role) and self._filled_by_framework(shape):
                 return self
-        elif isinstance(value, Pending | Initializer | str):
-            declaration = self._declaration(as_initializer(value) if isinstance(value, str) else value, False, "safe")
+        elif initializer := _initializer_in(value):
+            declaration = self._declaration(initializer, False, "safe")
         else:
             assign(self._ties, given.as_source(value, dtype), "same_kind" if given.is_python(value) else "safe")
             return self
@@ -246,6 +252,13 @@ class Parameter(Holder):
     def __repr__(self) -> str:
         state = "" if self.initialized else ", lazy"
         return f"Parameter({self.name!r}, shape={self.shape}, dtype={self.dtype}, backend={self.backend!r}{state})"
+
+
+def _initializer_in(value: Any) -> Pending | Initializer | None:
+    """A number is a value here, and no constant initialiser."""
+    if isinstance(value, Pending):
+        return value
+    return as_initializer(value) if isinstance(value, Initializer | str | FunctionType | partial) else None
 
 
 def _copied(slot: Slot, value: Array) -> bool:

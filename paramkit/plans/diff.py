@@ -126,6 +126,8 @@ def diff(
         alike = [pair for pair in found.pairs if pair.a.shape == pair.b.shape]
         named = (side for pair in alike for side in zip(pair.names, (pair.a, pair.b), strict=True))
         check_whole(named, "pk.diff", "compare that")
+        for side in sides if verify else ():
+            side.verify_crcs()
         integrity.verify([pair.a for pair in alike], checksums=verify)
         integrity.verify([pair.b for pair in alike], checksums=verify)
         sizes = iter(largest_differences([(pair.a, pair.b) for pair in alike], progress))

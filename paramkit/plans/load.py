@@ -88,7 +88,7 @@ def _new_tree(checkpoint: Checkpoint, options: Options, backend_name: str) -> An
         sources, lambda source: backend.allocate(source.shape, source.dtype, options.device), options.progress
     )
     tensors = dict(zip(first_names.values(), made, strict=True))
-    if tags := checkpoint.notes.tags:
+    if tags := checkpoint.tags:
         tensors |= {
             name: backend.tagged(t, tags[old]) for name, t in tensors.items() if (old := offer.original(name)) in tags
         }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from paramkit.conventions.tables import CONVENTIONS
+from paramkit.conventions.tables import CONVENTIONS, spellings
 from paramkit.plans.offer import Offer
 from paramkit.plans.pairing import Pairing
 from paramkit.plans.supply import Supply
@@ -36,6 +36,30 @@ def pairing_problems(
         if supply.doubtful
     ]
     return problems
+
+
+def respelt_problems(pairing: Pairing, offer: Offer) -> Iterator[str]:
+    """The convention of an unlabelled source must not be read off names that the caller's own rename made."""
+    names = []
+    for _, supplies in pairing.paired:
+        for slot, supply in supplies:
+            name, role = supply.names[0], slot.role
+            if (
+                not (role and slot.convention)
+                or supply.source.convention
+                or name in pairing.stated
+                or slot.name in pairing.stated
+            ):
+                continue
+            old = offer.original(name).rpartition(".")[2]
+            if old != name.rpartition(".")[2] and old not in spellings(slot.convention, role.kind):
+                theirs = (spellings(convention, role.kind).get(old) for convention in CONVENTIONS)
+                names += [offer.original(name)] * any(other and other.order != role.order for other in theirs)
+    if names:
+        yield (
+            f"rename respells {listed(names)}, which another framework stores in another axis order, and the source "
+            "names no convention; leave the last segment to be translated, or pass convention="
+        )
 
 
 def _advice(pairing: Pairing, offer: Offer, missing: list[str], extra: list[str]) -> Iterator[str]:

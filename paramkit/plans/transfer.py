@@ -1,11 +1,12 @@
 """One load: every check, and only then the writes."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from paramkit.attrs import Attrs
+from paramkit.attrs import DEFAULT, Attrs
 from paramkit.checkpoints.checkpoint import Checkpoint, members
 from paramkit.errors import LoadError, ParamkitError, UnsupportedError
 from paramkit.params import given
@@ -14,10 +15,11 @@ from paramkit.params.initial import fresh_bookkeeping
 from paramkit.params.lazy import guard, uncomputed
 from paramkit.params.overlap import clash_errors
 from paramkit.params.write import Write, overflow_errors, refusals
+from paramkit.plans.growing import regrown
 from paramkit.plans.offer import Offer, idle_problems
 from paramkit.plans.options import Options
 from paramkit.plans.pairing import Pairer
-from paramkit.plans.problems import pairing_problems
+from paramkit.plans.problems import pairing_problems, respelt_problems
 from paramkit.plans.supply import Supply
 from paramkit.sources import integrity
 from paramkit.sources.base import Source
@@ -27,6 +29,7 @@ from paramkit.trees.slot import Slot, rebind, tie_groups
 from paramkit.trees.walk import Walk
 from paramkit.values import patterns
 from paramkit.values.names import listed, shown
+from paramkit.values.tags import is_hint
 
 
 class Transfer:
@@ -41,6 +44,7 @@ class Transfer:
         self.problems = [*offer.problems, *uncomputed(walk)]
         self.constants: list[tuple[Slot, Any]] = []
         self.kept_constants: list[str] = []
+        self.lists: list[tuple[Any, list[Any]]] = []  # each of the target's that is refilled, and its new items
         self.writes: list[Write] = []
         self._pair()
         self._check()
@@ -49,6 +53,9 @@ class Transfer:
         walk, offer = self.walk, self.offer
         allow_missing = self._named("allow_missing", self.options.allow_missing)
         sources, missing, extra = self._pair_constants(allow_missing)
+        for name, items, stored in regrown(walk, offer, missing + extra) if missing or extra else ():
+            self.lists.append((items, stored))
+            missing, extra = ([n for n in names if not n.startswith(f"{name}.")] for names in (missing, extra))
         stated: dict[str, str] = {}
         if self.options.roles:
             stated, idle = patterns.assign(self.options.roles, {slot.name for slot in walk.tensors} | set(sources))
@@ -59,6 +66,8 @@ class Transfer:
             sources, self._tie_key, targets, walk.tensors, stated, allow_missing, skip_mismatched
         ).pair()
         self.problems += pairing_problems(self.pairing, offer, missing, extra)
+        if self.options.rename is not None and self.pairing.assumed:
+            self.problems += respelt_problems(self.pairing, offer)
 
     def _tie_key(self, name: str) -> Any:
         return self.offer.checkpoint.tie_key(self.offer.original(name)) if name in self.offer.sources else name
@@ -155,6 +164,21 @@ class Transfer:
                 names = listed([self.offer.original(name) for _, supply in supplies for name in supply.names])
                 yield f"{shown(ties[0].name)} is made of {names}, whose attributes differ; load without attrs=True"
 
+    def _homeless_attrs(self) -> list[str]:
+        return [
+            ties[0].name
+            for (_, ties, _), supplies in self.pairing.paired
+            if ties[0].attrs() is None and set(self._stored_attrs(supplies)) - {DEFAULT} and not ties[0].is_statistic()
+        ]
+
+    def _hinted(self) -> Iterator[tuple[Slot, Any]]:
+        tags = self.offer.checkpoint.tags
+        for _, supplies in self.pairing.paired if tags else ():
+            for slot, supply in supplies:
+                tag = tags.get(self.offer.original(supply.names[0]), "")
+                if is_hint(tag) and (successor := slot.backend.tagged(slot.tensor, tag)) is not slot.tensor:
+                    yield slot, successor
+
     def cleared(self) -> tuple[Walk, Callable[[], Any]]:
         """Raises if there are problems. Otherwise gives the target's walk, and the function that writes it."""
         if self.problems:
@@ -164,8 +188,17 @@ class Transfer:
     def _write(self) -> Any:
         """Returns the target, or its successor if it is immutable."""
         attrs = list(self.differing_attrs()) if self.options.attrs else []
+        if self.options.attrs and (names := self._homeless_attrs()):
+            warnings.warn(
+                f"{listed(names)} cannot hold the source's attributes, as bare arrays have none; "
+                "give them to pk.training.optimizer(..., attrs=pk.training.export_attrs(source))",
+                stacklevel=2,
+            )
         commit(self.writes, self.options.device, self.options.progress)
-        rebind(self.constants)
+        rebind([*self.constants, *self._hinted()])
+        for items, stored in self.lists:
+            items.clear()
+            items.extend(stored)
         for state in self.walk.states:
             state.rule.restore(state.owner, state.root.value)
         for slot, _, theirs in attrs:

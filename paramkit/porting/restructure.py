@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from paramkit.checkpoints.checkpoint import as_checkpoint
+from paramkit.checkpoints.checkpoint import Checkpoint, NotedEntries, as_checkpoint
 from paramkit.conventions.tables import COMPOSITES, CONVENTIONS
 from paramkit.conventions.translate import as_linear
 from paramkit.errors import OptionError, ParamkitError, ShapeError
@@ -14,12 +14,13 @@ from paramkit.values import patterns
 from paramkit.values.names import listed, shown
 from paramkit.values.role import Role
 
-Changes = list[tuple[str, Source]]
+Changes = list[tuple[str, Source, list[str]]]  # each new entry, and the old ones that it is made from
 
 
 def fuse(source: Any, parts: Sequence[str], whole: str, *, axis: int | None = None) -> dict[str, Any]:
     """Join entries along their outputs, as in `fuse(source, ["**.q.*", "**.k.*", "**.v.*"], "**.qkv.*")`."""
-    entries, sources = _opened(source)
+    checkpoint = as_checkpoint(source)
+    sources = checkpoint.sources
     found = [_by_new_name(pattern, whole, sources) for pattern in _several(parts)]
     changes: Changes = []
     for name in dict.fromkeys(name for names in found for name in names):
@@ -28,15 +29,18 @@ def fuse(source: Any, parts: Sequence[str], whole: str, *, axis: int | None = No
                 f"cannot make {shown(name)}: {absent[0]!r} has no entry for it; add one, or narrow the patterns"
             )
         pieces = [_as_part(sources[names[name]]) for names in found]
-        changes.append((name, _joined(name, pieces, _output_axis(name, pieces[0], axis))))
-    return _changed(entries, {old for names in found for old in names.values()}, changes)
+        changes.append(
+            (name, _joined(name, pieces, _output_axis(name, pieces[0], axis)), [names[name] for names in found])
+        )
+    return _changed(checkpoint, changes)
 
 
 def split(
     source: Any, whole: str, parts: Sequence[str], *, axis: int | None = None, sizes: Sequence[int] | None = None
 ) -> dict[str, Any]:
     """Cut entries along their outputs, the reverse of `fuse`. The parts are equal unless `sizes` are given."""
-    entries, sources = _opened(source)
+    checkpoint = as_checkpoint(source)
+    sources = checkpoint.sources
     found = [{old: new for new, old in _by_new_name(whole, part, sources).items()} for part in _several(parts)]
     changes: Changes = []
     for name in found[0]:
@@ -49,13 +53,14 @@ def split(
                 f"{list(lengths)}; pass axis= or sizes="
             )
         for names, bounds in zip(found, pairwise([0, *accumulate(lengths)]), strict=True):
-            changes.append((names[name], joined[*[slice(None)] * along, slice(*bounds)]))
-    return _changed(entries, set(found[0]), changes)
+            changes.append((names[name], joined[*[slice(None)] * along, slice(*bounds)], [name]))
+    return _changed(checkpoint, changes)
 
 
 def stack(source: Any, layers: str) -> dict[str, Any]:
     """Stack repeated layers along a new first axis, for scan: with "h.*", each `h.0.x`, `h.1.x`, ... becomes `h.x`."""
-    entries, sources = _opened(source)
+    checkpoint = as_checkpoint(source)
+    sources = checkpoint.sources
     outer = _outer(layers)
     groups: dict[tuple[str, str], dict[int, str]] = {}
     counts: dict[str, int] = {}
@@ -74,13 +79,16 @@ def stack(source: Any, layers: str) -> dict[str, Any]:
             absent = next(index for index in range(counts[head]) if index not in members)
             raise OptionError(f"cannot stack {shown(name)}: layer {absent} has no such entry; leave the others out")
         pieces = [sources[members[index]] for index in range(len(members))]
-        changes.append((name, _joined(name, [_restacked(piece, piece[None], 1) for piece in pieces], 0)))
-    return _changed(entries, {old for members in groups.values() for old in members.values()}, changes)
+        changes.append(
+            (name, _joined(name, [_restacked(piece, piece[None], 1) for piece in pieces], 0), list(members.values()))
+        )
+    return _changed(checkpoint, changes)
 
 
 def unstack(source: Any, layers: str) -> dict[str, Any]:
     """The reverse of `stack`, with the same pattern."""
-    entries, sources = _opened(source)
+    checkpoint = as_checkpoint(source)
+    sources = checkpoint.sources
     pattern = f"{_outer(layers)}.**".lstrip(".")
     names = _matching(pattern, sources)
     changes: Changes = []
@@ -90,15 +98,10 @@ def unstack(source: Any, layers: str) -> dict[str, Any]:
             raise ShapeError(f"{shown(name)}: expected layers along the first axis, found shape {stacked.shape}")
         head = name[: len(name) - len(inner)].rstrip(".") + layers[-2:-1]
         changes += [
-            (f"{head}{index}.{inner}".rstrip("."), _restacked(stacked, stacked[index], -1))
+            (f"{head}{index}.{inner}".rstrip("."), _restacked(stacked, stacked[index], -1), [name])
             for index in range(stacked.shape[0])
         ]
-    return _changed(entries, set(names), changes)
-
-
-def _opened(source: Any) -> tuple[dict[str, Any], Mapping[str, Source]]:
-    checkpoint = as_checkpoint(source)
-    return {**checkpoint.sources, **checkpoint.constants}, checkpoint.sources
+    return _changed(checkpoint, changes)
 
 
 def _several(parts: Sequence[str]) -> tuple[str, ...]:
@@ -168,9 +171,10 @@ def _restacked(original: Source, view: Source, change: int) -> Source:
     return view.labelled(original.convention, role)
 
 
-def _changed(entries: dict[str, Any], removed: set[str], changes: Changes) -> dict[str, Any]:
-    result = {name: entry for name, entry in entries.items() if name not in removed}
-    for name, source in changes:
+def _changed(checkpoint: Checkpoint, changes: Changes) -> dict[str, Any]:
+    removed = {old for _, _, olds in changes for old in olds}
+    result = {name: entry for name, entry in checkpoint.sources.items() if name not in removed} | checkpoint.constants
+    for name, source, _ in changes:
         if result.setdefault(name, source) is not source:
             raise OptionError(f"two entries would be named {shown(name)}; choose another name")
-    return result
+    return NotedEntries(result, checkpoint.notes, {name: olds for name, _, olds in changes})

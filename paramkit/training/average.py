@@ -7,6 +7,7 @@ import numpy as np
 
 from paramkit.backends.node import Stateful
 from paramkit.backends.training import Trains
+from paramkit.checkpoints.checkpoint import LiveCheckpoint, NotedEntries
 from paramkit.errors import OptionError, ShapeError, TreeError
 from paramkit.params.given import filled_source, slot_of
 from paramkit.sources.base import Source
@@ -59,7 +60,7 @@ class Average:
             mean = slot_of(self._means[self._firsts[name]]) if name in self._firsts else None
             sources[name] = source = filled_source(mean or slot)
             source.convention, source.role = slot.convention, slot.role
-        return sources
+        return NotedEntries(sources, LiveCheckpoint(model).notes, {})
 
     def _slots(self, model: Any) -> dict[str, Slot]:
         slots = {slot.name: slot for slot in Walk(model, anything=True).tensors}

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import os
 from collections import UserList, deque
 from collections.abc import Callable, Mapping, MutableMapping
 from enum import Enum, auto
@@ -33,7 +34,7 @@ class Holder:
 
 Kind: TypeAlias = Leaf | Node | Stateful | Backend
 
-_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, Enum, os.PathLike)
 
 
 def _indexed(node: Any) -> Children:

@@ -93,7 +93,7 @@ class TensorTree:
         """Take the tensors of `data`, which has the same structure, and return this tree's own data.
 
         Shapes must agree. A constant that differs is an error, or if not `strict` a warning, and is never copied.
-        `check=False` compares only the structure.
+        `check=False` compares only the structure, and which leaves are tensors.
         """
         old = self._record()
         changes: list[str] = []
@@ -102,18 +102,22 @@ class TensorTree:
             changes = list(_differences(self._structure, structure, ()))
             by_path = dict(zip(structure.paths(), leaves, strict=True))
             leaves = [by_path[path] for path in self._structure.paths()]
+        if list(map(type, leaves)) != self._types:
+            self._check_places(data, leaves)
         if check:
-            self._check_tensors(data, leaves, self._cleared_shapes or list(map(_shape, old)))
+            self._check_shapes(leaves, self._cleared_shapes or list(map(_shape, old)))
             if changes := changes + list(self._changed_constants(leaves)):
                 if strict:
                     raise TreeError("; ".join(changes) + "; strict=False keeps the recorded constants")
                 warnings.warn("; ".join(changes) + "; the recorded constants are kept", stacklevel=2)
         return self._put(self._tensors_among(leaves), old)
 
-    def _check_tensors(self, data: Any, leaves: list[Any], shapes: list[Any]) -> None:
+    def _check_places(self, data: Any, leaves: list[Any]) -> None:
         for place in sorted(set(self._tensor_places(data, leaves, self._structure)) ^ set(self._places)):
             was, now = ("a tensor", "a constant") if place in self._places else ("a constant", "a tensor")
             raise TreeError(f"{self._name(place)} was {was}, and is now {now}: {type(leaves[place]).__qualname__}")
+
+    def _check_shapes(self, leaves: list[Any], shapes: list[Any]) -> None:
         for place, shape in zip(self._places, shapes, strict=True):
             if _shape(leaves[place]) != shape:
                 raise ShapeError(f"{self._name(place)}: expected shape {shape}, found {_shape(leaves[place])}")
@@ -132,7 +136,13 @@ class TensorTree:
         return self._data
 
     def _put(self, tensors: list[Any], old: list[Any]) -> Any:
-        self._data = follow(self._data, self._route, tensors)
+        try:
+            self._data = follow(self._data, self._route, tensors)
+        except (TypeError, AttributeError) as error:
+            self._data = follow(self._data, self._route, old or [None] * len(tensors))
+            raise UnsupportedError(
+                f"a container refused its tensor: {error}; to change a model, use pk.load"
+            ) from error
         leaves = leaves_if_alike(self._data, self._structure)
         if leaves and not all(map(operator.is_, tensors, self._tensors_among(leaves))) and self._repeats_a_container():
             self._data = follow(self._data, self._route, old or [None] * len(tensors))

@@ -218,3 +218,11 @@ def test_a_dtype_that_is_declared_later_may_be_an_integer(kit, shape):
     params.declare("w", shape)
     p = params.declare("w", (2,), "int32", "ones").init_data()
     assert (p.dtype, kit.values(p.native).tolist()) == ("int32", [1, 1])
+
+
+def test_a_model_that_init_data_filled_runs(framework):
+    model = pk.lazy(lambda: framework.sequential(framework.linear(2, 2)), framework.name)
+    for p in pk.parameters(model).values():
+        p.init_data(lambda shape: np.ones(shape))
+    for _ in range(2):
+        assert framework.call(model, np.ones((1, 2), "float32")).tolist() == [[3, 3]]

@@ -165,7 +165,7 @@ def test_slice_shape_lets_it_take_another_shape(kit):
     np.testing.assert_array_equal(kit.values(p.native), VALUES[:1, :2])
 
 
-@pytest.mark.parametrize("value", ["text", None, {"a": 1}, [1.0, "a"], np.array(["a"]), np.array([None])])
+@pytest.mark.parametrize("value", [None, "text", {"a": 1}, [1.0, "a"], np.array(["a"]), np.array([None])])
 def test_what_is_no_tensor_is_refused(kit, value):
     with pytest.raises(TypeError) as caught:
         make(kit, value)

@@ -91,3 +91,17 @@ def test_bare_arrays_take_values_as_stored(framework):
     stored = {name: p.numpy() for name, p in pk.parameters(layer).items()}
     for name, value in pk.load(layer, into={name: np.zeros_like(w) for name, w in stored.items()}).items():
         np.testing.assert_array_equal(value, stored[name])
+
+
+def test_a_rename_of_the_leaf_cannot_decide_the_convention(framework):
+    old, new = ("weight", "kernel") if framework.name == "jax" else ("kernel", "weight")
+    assert not pk.plan({old: SQUARE, "bias": SQUARE[0]}, framework.linear(3, 3), rename={old: new}).ok
+
+
+def test_restructuring_keeps_attributes(framework):
+    def layers(**widths):
+        return framework.ready(framework.module(**{name: framework.linear(2, n) for name, n in widths.items()}))
+
+    source = pk.training.set_attrs(layers(q=2, k=2, o=2), {"**": {"lr_scale": 3.0}})
+    model = pk.load(pk.porting.fuse(source, ["q.*", "k.*"], "qk.*"), into=layers(qk=4, o=2), attrs=True)
+    assert {p.attrs.lr_scale for p in pk.parameters(model).values()} == {3}

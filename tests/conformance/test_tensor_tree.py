@@ -1,5 +1,5 @@
 import gc
-import weakref
+import sys
 from collections import OrderedDict, UserDict, defaultdict, deque
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -121,11 +121,12 @@ def test_a_changed_constant_is_an_error_or_a_warning(kit, change, words):
 
 
 def test_clear_drops_the_tensors_and_keeps_the_skeleton(kit):
-    tree = pk.TensorTree(nested(kit)[0])
-    watched = [weakref.ref(tensor) for tensor in tree.tensors()]
+    (data, old), unheld = nested(kit), nested(kit)[1]
+    tree = pk.TensorTree(data)
     assert tree.clear()["z"] is None
     gc.collect()
-    assert (tree.tensors(), tree.paths(), [ref() for ref in watched]) == ([], PATHS, [None] * 8)
+    assert (tree.tensors(), tree.paths()) == ([], PATHS)
+    assert list(map(sys.getrefcount, old)) == list(map(sys.getrefcount, unheld))
     with pytest.raises(ValueError, match="shape"):
         tree.update(nested(kit, shape=(3,))[0])
     fresh, new = nested(kit, 10)
@@ -175,3 +176,21 @@ def test_unsupported_objects_cycles_and_depth_are_named(walk):
         deep = [deep]
     with pytest.raises(ValueError, match="limit of 100"):
         walk(deep)
+
+
+def test_quick_mode_notices_a_tensor_that_comes_or_goes(kit):
+    tensor = nested(kit)[1][0]
+    for before, after in (tensor, None), (None, tensor):
+        with pytest.raises(ValueError, match="y was a"):
+            pk.TensorTree({"x": tensor, "y": before}).update({"x": tensor, "y": after}, check=False)
+
+
+@pytest.mark.needs("torch")
+def test_a_refused_replacement_changes_nothing():
+    import torch
+
+    data = {"a": {"x": (old := np.zeros(2))}, "m": torch.nn.Linear(2, 2)}
+    tree = pk.TensorTree(data)
+    with pytest.raises(pk.errors.UnsupportedError, match=r"pk\.load"):
+        tree.replace([x + 1 for x in tree.tensors()])
+    assert data["a"]["x"] is old

@@ -70,3 +70,12 @@ def test_damage_inside_a_compressed_file_changes_nothing(tmp_path):
     with pytest.raises(ValueError, match=r"nothing was changed:\n.*damaged: b\.npy"):
         pk.load(path, into=target)
     assert not target["a"].any()
+
+
+def test_diff_and_save_check_a_zips_crcs(tmp_path):
+    np.savez(path := tmp_path / "w.npz", w=np.ones(1000))
+    path.write_bytes(path.read_bytes().replace(np.ones(1).tobytes(), bytes(8), 1))
+    for use in lambda: pk.diff(path, path), lambda: pk.save(pk.open(path), tmp_path / "out"):
+        with pytest.raises(ValueError, match="CRC"):
+            use()
+    pk.save(pk.open(path, verify=False), tmp_path / "out")

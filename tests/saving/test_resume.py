@@ -128,3 +128,23 @@ def test_equinox_with_optax_and_a_random_key(tmp_path):
     tree = pk.TensorTree(start(1))
     assert list(map(id, tree.tensors())) == [id(leaf) for leaf in jax.tree.leaves(tree.data) if eqx.is_array(leaf)]
     assert snapshot(steps(tree.update(original))) == snapshot(steps(original))
+
+
+@pytest.mark.needs("jax")
+def test_a_weakly_typed_scalar_stays_one(tmp_path):
+    import jax.numpy as jnp
+
+    pk.save({"weak": jnp.asarray(0.1), "strong": jnp.float32(0.1)}, tmp_path / "w")
+    swapped = {"weak": jnp.float32(0), "strong": jnp.asarray(0.0)}
+    for state in pk.load(tmp_path / "w", into=swapped), pk.load(tmp_path / "w", backend="jax"):
+        assert (state["weak"].weak_type, state["strong"].weak_type, state["weak"]) == (True, False, jnp.float32(0.1))
+    pk.save(state, tmp_path / "w.npz")
+
+
+@pytest.mark.needs("torch")
+def test_a_torch_generator_resumes(tmp_path):
+    import torch
+
+    pk.save({"data": (original := torch.Generator().manual_seed(3))}, tmp_path / "w")
+    resumed = pk.load(tmp_path / "w", into={"data": torch.Generator()})["data"]
+    assert torch.equal(torch.rand(3, generator=resumed), torch.rand(3, generator=original))

@@ -1,7 +1,8 @@
 import os
 import subprocess
 import sys
-from collections import namedtuple
+import time
+from collections import deque, namedtuple
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -132,3 +133,22 @@ def test_a_later_version_is_named(path):
     path.write_bytes(data[:8] + checksums.sealed(data[8:-8]) + data[-8:])
     with pytest.raises(ValueError, match=r"version 9.*upgrade"):
         pk.load(path)
+
+
+@pytest.mark.parametrize(("saved", "fresh"), [([1.0, 2.0], []), ([], [3]), ([{"step": 1}, {"step": 2}], [{"step": 0}])])
+def test_a_history_of_another_length_is_restored(path, saved, fresh):
+    pk.save({"w": np.ones(1), "log": {"losses": saved}, "recent": deque(saved)}, path)
+    target = pk.load(path, into={"w": np.zeros(1), "log": {"losses": list(fresh)}, "recent": deque(fresh, maxlen=5)})
+    assert (target["log"]["losses"], list(target["recent"]), target["recent"].maxlen) == (saved, saved, 5)
+
+
+def test_a_list_of_tensors_never_changes_its_length(path):
+    pk.save({"layers": [np.ones(1), np.ones(1)]}, path)
+    for fresh in [], [np.zeros(1)]:
+        assert not pk.plan(path, {"layers": fresh}).ok
+
+
+def test_a_load_waits_for_a_background_save_to_its_path(path):
+    pk.save([np.zeros(1)], path)
+    pk.save([np.ones(1)], path, wait=False, progress=lambda *_: time.sleep(0.1))
+    assert pk.load(path)[0] == 1

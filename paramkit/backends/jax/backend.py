@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core.primitives import convert_element_type_p
 
 from paramkit.backends.jax import lazy, nodes, placement, sharding
 from paramkit.backends.jax.attributes import JaxAttributes
@@ -18,8 +19,10 @@ from paramkit.sources.held import Job, Placement
 from paramkit.values.dtypes import DType, as_dtype
 from paramkit.values.layout import Layout
 from paramkit.values.regions import PartialShape, Shape
+from paramkit.values.tags import HINT
 
 _KEY_TAG = "jax.random.key:"
+_WEAK_TAG = HINT + "jax.weak_type"  # made from a Python number, so it does not widen what it meets
 _TRACED = "it is being traced; call paramkit outside jax.jit and other transformations"
 
 
@@ -65,7 +68,7 @@ class JaxBackend(JaxAttributes, Backend):
         return Draft(pieces, lambda: self.install(tensor, finish()))
 
     def install(self, tensor: Any, values: Any) -> Any:
-        if tag := self.tag(tensor):
+        if (tag := self.tag(tensor)) and tag != _WEAK_TAG:
             values = self.tagged(values, tag)
         if not is_variable(tensor):
             return values
@@ -127,9 +130,23 @@ class JaxBackend(JaxAttributes, Backend):
 
     def tag(self, tensor: Any) -> str | None:
         value = value_of(tensor)
-        return _KEY_TAG + value.dtype._impl.name if is_key(value) else None
+        return (
+            _KEY_TAG + value.dtype._impl.name
+            if is_key(value)
+            else _WEAK_TAG
+            if getattr(value, "weak_type", False)
+            else None
+        )
 
     def tagged(self, tensor: Any, tag: str) -> Any:
+        if tag == _WEAK_TAG:
+            value = value_of(tensor)
+            weak = convert_element_type_p.bind(value, new_dtype=value.dtype, weak_type=True, sharding=None)
+            return (
+                self.install(tensor, weak)
+                if value.dtype == jax.numpy.result_type(value.dtype.type(0).item())
+                else tensor
+            )
         if not tag.startswith(_KEY_TAG):
             return tensor
         return jax.random.wrap_key_data(tensor, impl=tag.removeprefix(_KEY_TAG))

@@ -88,8 +88,10 @@ class TorchBackend(TorchAttributes, Backend):
     def identity(self, tensor: Any) -> Hashable:
         if type(tensor) not in _PLAIN and (isinstance(tensor, UninitializedTensorMixin) or _opaque(tensor)):
             return dtensors.identity(self, tensor) if is_dtensor(tensor) else id(tensor)
-        if tensor.layout is not torch.strided or tensor.is_meta or not (address := tensor.data_ptr()):
+        if tensor.layout is not torch.strided:
             return id(tensor)
+        if tensor.is_meta or not (address := tensor.data_ptr()):
+            return lazy.meta_place(tensor) if tensor.is_meta else id(tensor)
         kind = (tensor.dtype, tensor.is_conj(), tensor.is_neg()) if _has_sign_bit(tensor) else tensor.dtype
         if tensor.is_contiguous():
             return address, address + tensor.nbytes, tensor.shape, None, kind

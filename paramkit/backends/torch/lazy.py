@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Parameter
@@ -17,17 +17,10 @@ _HOME = "_paramkit_device"
 _LARGE = 1 << 16  # elements; smaller tensors are simply computed
 _FACTORIES = {torch.zeros, torch.ones, torch.rand, torch.randn}
 _SCALING = {"mul", "div", "add", "sub", "__mul__", "__rmul__", "__truediv__", "__add__", "__sub__"}
-_FILLING = {
-    "normal_",
-    "uniform_",
-    "kaiming_uniform_",
-    "constant_",
-    "trunc_normal_",
-    "fill_",
-    "zero_",
-    "erfinv_",
-}
+_FILLING = {"normal_", "uniform_", "kaiming_uniform_", "constant_", "trunc_normal_", "fill_", "zero_", "erfinv_"}
 _FILLING |= {"copy_", "mul_", "add_", "clamp_"}
+_CONSTANT_LIKE = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
+_MOVING = {"to", "cpu", "cuda"}
 _LOOKING = {torch.Tensor.shape.__get__, torch.Tensor.dtype.__get__, torch.Tensor.size, torch.Tensor.dim}
 
 
@@ -36,6 +29,10 @@ def build_lazily(build: Callable[[], Any]) -> Any:
     with _Postponing() as mode, intercepted(Parameter, "__new__", _meta_parameter):
         model = build()
     mode.compute_all()
+    for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+        for name, value in vars(module).items():
+            if type(value) is torch.Tensor and value.is_meta and value.grad_fn:  # weight_norm's hook recomputes it
+                vars(module)[name] = value.detach()
     return model
 
 
@@ -43,14 +40,42 @@ def _meta_parameter(create: Any, cls: type, data: Any = None, requires_grad: boo
     if type(data) not in (torch.Tensor, Parameter):
         return create(cls, data, requires_grad)
     with torch._C.DisableTorchFunction():
-        parameter = create(
-            cls,
-            torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device="meta"),
-            requires_grad,
-        )
+        parameter = create(cls, _on_meta(data), requires_grad)
         if not data.is_cpu and not data.is_meta:
             setattr(parameter, _HOME, data.device)
     return parameter
+
+
+def _on_meta(data: Any) -> Any:
+    """One that is there already keeps its storage, which may be a tie."""
+    if data.is_meta:
+        return data.detach()
+    return torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device="meta")
+
+
+def _moved(tensor: Any, name: str, args: Any, kwargs: Any) -> Any:
+    """A lazy tensor only remembers where it should go."""
+    if name == "to":
+        device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+    else:
+        index = args[0] if args else kwargs.get("device") if name == "cuda" else None
+        device, dtype = torch.device(name) if index is None else torch.device(index), None
+    if device is not None and device.type != "meta":
+        setattr(tensor, _HOME, device)
+    return tensor if dtype is None else tensor.to(dtype)
+
+
+class MetaPlace(NamedTuple):
+    """Equal for meta tensors that will share their memory."""
+
+    storage: int
+    offset: int
+    shape: Any
+    strides: Any
+
+
+def meta_place(tensor: Any) -> MetaPlace:
+    return MetaPlace(tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 class _Postponing(TorchFunctionMode):  # type: ignore[misc]
@@ -71,8 +96,14 @@ class _Postponing(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(first, torch.Tensor) and first.is_meta:
             if name in _FILLING:
                 return first
-            if func == torch.Tensor.data.__set__ and args[1].shape == first.shape:
-                return func(first, args[1].to("meta"))
+            if func == torch.Tensor.data.__set__:
+                return func(first, _on_meta(args[1]))
+            if name in _MOVING:
+                return _moved(first, name, args[1:], kwargs)
+            if name in _CONSTANT_LIKE and kwargs.get("device") is None:
+                kwargs = kwargs | {"device": home(first) or "cpu"}
+        elif str(kwargs.get("device")) == "meta" and name not in _MOVING:  # as in `device=self.weight.device`
+            kwargs = kwargs | {"device": "cpu"}
         if func in _FACTORIES and set(kwargs) <= {"dtype", "device"} and _size(args) > _LARGE:
             return self._postpone(torch.empty(*args, **kwargs), lambda: func(*args, **kwargs))
         if id(first) in self._waiting and name in _SCALING and not kwargs and _is_scaled(*args):
@@ -114,7 +145,7 @@ def home(tensor: Any) -> Any:
 def obstacle(tensor: Any) -> str | None:
     if isinstance(tensor, UninitializedTensorMixin):
         return None
-    if weakref.getweakrefs(tensor):
+    if type(tensor) not in (Parameter, torch.Tensor) and weakref.getweakrefs(tensor):
         return "torch cannot fill a tensor that a weak reference points to; fill it before compiling or tracking it"
     # The gradient accumulator is the one other user that `swap_tensors` allows.
     if (users := tensor._use_count()) > 1 and not (users == 2 and tensor.is_leaf and _only_accumulated(tensor)):
@@ -137,15 +168,19 @@ def fill(tensor: Any, values: Any) -> None:
         tensor.__class__ = tensor.cls_to_become
         return
     with torch.inference_mode(False):
-        successor = torch.Tensor._make_subclass(type(tensor), values, trainable)
+        successor = torch.Tensor._make_subclass(type(tensor), values.detach(), trainable)
     swap(tensor, successor)
 
 
 def swap(tensor: Any, successor: Any) -> None:
     """`tensor` takes the contents of `successor`, and keeps its own attributes and hooks."""
     hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
-    vars(successor).update(vars(tensor))
-    torch.utils.swap_tensors(tensor, successor)
+    if type(tensor) is type(successor) and type(tensor) in (Parameter, torch.Tensor):
+        # All that differs. swap_tensors would refuse the weak references that an LSTM keeps to its weights.
+        torch._C._swap_tensor_impl(tensor, successor)
+    else:
+        vars(successor).update(vars(tensor))
+        torch.utils.swap_tensors(tensor, successor)
     if hooks[0]:
         tensor._backward_hooks = hooks[0]
     if hooks[1]:

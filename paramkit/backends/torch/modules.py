@@ -5,17 +5,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from paramkit.backends.node import Children, Node, Stateful, hook_guard, hook_watch, set_attributes
-from paramkit.backends.torch import fsdp, layers, optimizers
+from paramkit.backends.node import Children, Node, Stateful, hook_watch, set_attributes
+from paramkit.backends.torch import fsdp, layers, optimizers, settling
 from paramkit.values.regions import PartialShape
 
-_guard = hook_guard(lambda module: module._forward_pre_hooks)
 _watch = hook_watch()
 
 
 def node(cls: type) -> Node | Stateful | None:
     if issubclass(cls, torch.optim.Optimizer):
         return optimizers.OPTIMIZER
+    if issubclass(cls, torch.Generator):
+        return Stateful(torch.Generator.get_state, torch.Generator.set_state)
     if not issubclass(cls, nn.Module):
         return None
     if any(base.__name__ == "ActivationWrapper" for base in cls.__mro__):
@@ -28,7 +29,7 @@ def node(cls: type) -> Node | Stateful | None:
         layer=layers.finder(cls),
         computed=_computed,
         outline=_outline,
-        guard=None if issubclass(cls, torch.jit.ScriptModule) else _guard,
+        guard=None if issubclass(cls, torch.jit.ScriptModule) else settling.guard,
         watch=None if issubclass(cls, torch.jit.ScriptModule) else _watch,
     )
 
@@ -98,6 +99,6 @@ _CHECKPOINT_WRAPPER = Node(
     convention="torch",
     layer=lambda wrapper: (inner := _inner(wrapper))[0].layer and inner[0].layer(inner[1]),
     computed=lambda wrapper: _computed(_inner(wrapper)[1]),
-    guard=_guard,
+    guard=settling.guard,
     watch=_watch,
 )
