@@ -27,6 +27,8 @@ TOGETHER = ["mindspore", "paddle", "torch", "jax"]
 def install(session, backends, *others):
     extras = ",".join(["test", *(name for name in backends if name != "numpy")])
     packages = [package for name in backends for package in PACKAGES[name]]
+    # Compiling only what is imported, once, is much quicker than compiling whole frameworks.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.install("--no-compile", "--editable", f".[{extras}]", *packages, *others)
 
 
@@ -88,6 +90,7 @@ def installed(session, origin):
         if origin == "wheel":
             session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
             package = next(Path(folder).glob("*.whl")).as_uri()
+        session.env["PYTHONDONTWRITEBYTECODE"] = ""
         session.install("--no-compile", f"paramkit[hub,jax] @ {package}", TORCH)
         shutil.copytree(ROOT / "examples", Path(folder) / "examples")
         with session.chdir(folder):

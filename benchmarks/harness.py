@@ -29,7 +29,7 @@ def _blocks(width, count, vocabulary):
 SIZES = {
     "smoke": _blocks(8, 1, 30),
     "500MB": _blocks(768, 12, 50257),
-    "5,000": [(16 + i % 17, 16 + i % 13) for i in range(2500)],
+    "5,000": [(16 + 8 * (i % 3), 16 + 16 * (i % 2)) for i in range(2500)],
     "scalar": [(1, 1)],
     "50,000": [(2 + i % 3, 2 + i % 5) for i in range(25000)],
     "2GB": [(16384, 32000)],
@@ -80,8 +80,11 @@ class Bench:
             return self.weights()
         return pk.load(self.weights(), into=pk.lazy(self.build, self.backend), convention="torch")
 
-    def compare(self, case, ours, peers, limit=None, before=None):
-        """Time functions in turns and print the medians. `before` runs, untimed, ahead of every call."""
+    def compare(self, case, ours, peers, limit=None, before=None, peak=None):
+        """Time functions in turns and print the medians. `before` runs, untimed, ahead of every call.
+
+        `peak()` gives the MB of work that runs in another process.
+        """
         entrants = {"paramkit": ours, **peers, **({"limit": limit} if limit else {})}
         times = {name: [] for name in entrants}
         memory = {name: _timed(function, before, with_memory=True)[1] for name, function in entrants.items()}
@@ -91,6 +94,7 @@ class Bench:
                 times[name].append(_timed(function, before)[0])
             if self.size == "smoke" or time.perf_counter() - started > _SECONDS_PER_CASE * (1 if rounds >= 2 else 3):
                 break
+        memory |= {"paramkit": peak()} if peak else {}
         ms = {name: 1e3 * statistics.median(samples) for name, samples in times.items()}
         best = min(peers, key=ms.get, default=None)
         verdict = f"{ms[best] / ms['paramkit']:5.2f}x" if best else " " * 6

@@ -1,6 +1,5 @@
 """`paramkit inspect` and `convert` as whole processes, with their peak memory. Try it with --size 5GB."""
 
-import json
 import subprocess
 import sys
 
@@ -53,10 +52,8 @@ def _measure(bench, case, arguments, outputs, limit=None):
         done = subprocess.run([sys.executable, "-c", _COMMAND, *arguments], capture_output=True, check=True)
         peaks.extend([int(done.stdout.split()[-1]) / 1000] if sys.platform == "linux" else [])
 
-    bench.compare(case, command, {}, limit, before=lambda: [path.unlink(missing_ok=True) for path in outputs])
-    if peaks:
-        print(f"{'':17}{'  peak memory of the process':48}{max(peaks):6.0f} MB", flush=True)
-    if peaks and bench.results:
-        row = {"suite": bench.suite, "backend": bench.backend, "size": bench.size, "case": f"{case}, whole process"}
-        with bench.results.open("a") as stream:
-            print(json.dumps(row | {"ms": {}, "mb": {"paramkit": max(peaks)}}), file=stream)
+    def remove_outputs():
+        for path in outputs:
+            path.unlink(missing_ok=True)
+
+    bench.compare(case, command, {}, limit, remove_outputs, peak=lambda: max(peaks, default=float("nan")))

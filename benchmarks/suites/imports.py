@@ -10,3 +10,5 @@ def run(bench):
 
     if bench.backend == "numpy" and bench.size in ("5,000", "smoke"):
         bench.compare("import paramkit", python("import paramkit"), {}, python("import numpy"))
+        everything = python("import paramkit as pk; pk.load, pk.save, pk.Parameter")
+        bench.compare("import, and first use of load and save", everything, {}, python("import numpy"))
