@@ -183,10 +183,11 @@ def laid_out(checkpoint: Checkpoint, layouts: Mapping[str, Layout]) -> Checkpoin
 
 
 def floats_as(checkpoint: Checkpoint, dtype: DType) -> Checkpoint:
-    """Every floating-point tensor rounded to `dtype`. Reads those that might overflow, and refuses if one does."""
+    """Floats rounded to `dtype`, but for step counts. Reads those that might overflow, and refuses if one does."""
     if limits(dtype).kind != Kind.FLOAT:
         raise DTypeError(f"only floats are cast, and only to a floating-point dtype, which {dtype} is not")
     floats = [entry_of(checkpoint, name) for name, s in checkpoint.items() if limits(s.dtype).kind == Kind.FLOAT]
+    floats = [entry for entry in floats if entry.value.shape or entry.name.rpartition(".")[2] != "step"]
     risky = list({entry.tie: entry for entry in floats if may_overflow(entry.value.dtype, dtype)}.values())
     if found := overflows([(entry.value, dtype) for entry in risky]):
         values = [f"{risky[index].name} ({found[index]:g})" for index in sorted(found)]

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from typing import Any
 
 import click
@@ -11,7 +12,6 @@ from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.save import FORMATS, foreign_format, save
 from paramkit.cli import options, output
 from paramkit.errors import FormatError, LayoutError, OptionError
-from paramkit.formats import atomic
 from paramkit.formats.contents import Placeholder
 from paramkit.values import patterns
 from paramkit.values.dtypes import as_dtype
@@ -19,7 +19,6 @@ from paramkit.values.layout import Layout, Mesh
 from paramkit.values.names import listed, printable, shown
 
 _SHORT_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
-_CONFIG = "config.json"
 
 
 def _mesh(_: Any, option: click.Parameter, text: str | None) -> Mesh | None:
@@ -37,7 +36,7 @@ def _mesh(_: Any, option: click.Parameter, text: str | None) -> Mesh | None:
 @click.option("--format", type=click.Choice(FORMATS), metavar="FORMAT", help=f"One of {', '.join(FORMATS)}.")
 @click.option("--convention", "--to", type=options.CONVENTION, metavar="CONVENTION", help="The one to write.")
 @click.option("--from", "source_convention", type=options.CONVENTION, metavar="CONVENTION", help="That of SOURCE.")
-@click.option("--dtype", metavar="DTYPE", help="Cast floats, as to bfloat16. Other tensors stay.")
+@click.option("--dtype", metavar="DTYPE", help="Cast floats, as to bfloat16. Other tensors and step counts stay.")
 @options.select
 @options.ignore
 @options.rename
@@ -63,6 +62,7 @@ def convert(source: str, destination: str, format: str | None, convention: str |
     paddle or mxnet. In a PATTERN, * stays within a segment of a dotted name and ** spans any number.
     """
     from paramkit.checkpoints import edits, export
+    from paramkit.cli import folder
 
     shard_bytes, mesh = given["max_shard_size"], given["mesh"]
     if given["specs"] and not mesh:
@@ -78,10 +78,7 @@ def convert(source: str, destination: str, format: str | None, convention: str |
     dtype = given["dtype"] and as_dtype(_SHORT_DTYPES.get(given["dtype"], given["dtype"]))
     with checkpoints.open(source, verify=given["verify"]) as opened:
         result = edits.selected(opened, given["select"], given["ignore"])
-        if objects := [name for name, value in result.constants.items() if isinstance(value, Placeholder)]:
-            raise FormatError(
-                f"{listed(objects)}: objects that only their own code can build; leave them out by ignore="
-            )
+        result = _without_placeholders(result, os.path.expanduser(destination))
         changes = given["source_convention"], given["rename"] or None, given["roles"], given["lists"]
         result = export.prepared(result, foreign, convention, *changes)
         if metadata := opened.metadata.keys() - {"format"}:
@@ -93,16 +90,14 @@ def convert(source: str, destination: str, format: str | None, convention: str |
                 result = edits.floats_as(result, dtype)
             if mesh or given["merge"]:
                 result = edits.laid_out(result, _layouts(result, mesh, given["specs"]) if mesh else {})
-            save(
-                result,
-                destination,
-                format=format,
-                convention=convention,
-                max_shard_bytes=shard_bytes,
-                progress=progress,
-            )
-        if shard_bytes is not None and format != "sharded":
-            _copy_config(os.path.dirname(opened.files[0].path), os.path.expanduser(destination))
+            if foreign == opened.format == "mxnet":
+                result = _with_prefixes(result, opened, given["rename"])
+            write = partial(save, result, format=format, convention=convention, progress=progress)
+            stays_sharded = opened.format == "sharded" and not given["merge"]
+            if not foreign and format != "sharded" and folder.is_wanted(destination, shard_bytes, stays_sharded):
+                folder.fill(destination, write, shard_bytes, os.path.dirname(opened.files[0].path))
+            else:
+                write(destination, max_shard_bytes=shard_bytes)
     _report(source, destination, result.convention, given["as_json"])
 
 
@@ -131,12 +126,33 @@ def _layouts(checkpoint: Checkpoint, mesh: Mesh, specs: dict[str, str]) -> dict[
     return layouts
 
 
-def _copy_config(source: str, destination: str) -> None:
-    """`from_pretrained` needs it beside the shards."""
-    theirs, ours = os.path.join(source, _CONFIG), os.path.join(destination, _CONFIG)
-    if os.path.isfile(theirs) and not os.path.exists(ours):
-        with open(theirs, "rb") as config, atomic.replacing(ours) as stream:
-            stream.writelines(config)
+def _without_placeholders(checkpoint: Checkpoint, destination: str) -> Checkpoint:
+    from paramkit.checkpoints.edits import Edited
+
+    objects = [name for name, value in checkpoint.constants.items() if isinstance(value, Placeholder)]
+    if not objects:
+        return checkpoint
+    problem = f"{listed(objects)}: objects that only their own code can build"
+    origins = [path for file in checkpoint.files for path in (file.path, os.path.dirname(file.path) or ".")]
+    if os.path.exists(destination) and any(os.path.samefile(destination, path) for path in origins):
+        raise FormatError(f"{problem} would be lost; choose another destination, or leave them out by ignore=")
+    warnings.warn(f"{problem} are left out", stacklevel=1)
+    return Edited(checkpoint, dict.fromkeys(objects, ()))
+
+
+def _with_prefixes(checkpoint: Checkpoint, original: Checkpoint, rename: dict[str, str]) -> Checkpoint:
+    """MXNet's symbolic loaders need the `arg:` and `aux:` that reading took off."""
+    from paramkit.checkpoints.edits import Edited, entry_of
+    from paramkit.formats.mxnet_file import prefixes
+
+    if not (found := prefixes(original.files[-1])):
+        return checkpoint
+    new_names = patterns.renamed(rename, found)[0] if rename else {}
+    found = {new_names.get(name, name): prefix for name, prefix in found.items()}
+    if bare := [name for name in checkpoint if name not in found]:
+        warnings.warn(f"{listed(bare)}: written without arg: or aux:, which mx.model needs", stacklevel=1)
+    entries = {name: [entry_of(checkpoint, name)._replace(name=found.get(name, "") + name)] for name in checkpoint}
+    return Edited(checkpoint, entries, flat=True)
 
 
 def _report(source: str, destination: str, convention: str | None, as_json: bool) -> None:

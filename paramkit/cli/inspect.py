@@ -13,6 +13,7 @@ from paramkit.attrs import Attrs
 from paramkit.checkpoints import checkpoint as checkpoints
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.cli import options, output, table
+from paramkit.formats.binary.tensors import Refused
 from paramkit.sources import integrity
 from paramkit.values.collector import collector_paused
 from paramkit.values.dtypes import name_of
@@ -94,6 +95,8 @@ def _report(checkpoint: Checkpoint, path: str, statistics: dict[str, "Statistics
         entry = {"name": name, "dtype": name_of(source.dtype), "shape": source.shape, "bytes": source.nbytes}
         if source.role:
             entry["role"] = source.role.kind
+        if isinstance(source, Refused):
+            entry["unreadable"] = source.problem
         if name in notes.layouts:
             entry["layout"] = json.loads(notes.layouts[name].to_json())
         if name in notes.attrs:
@@ -136,6 +139,8 @@ def _rows(checkpoint: Checkpoint, statistics: dict[str, "Statistics"]) -> dict[s
         remarks = [_described(statistics[name])] if name in statistics else []
         if source.role:
             remarks.append(source.role.kind)
+        if isinstance(source, Refused):
+            remarks.append(f"unreadable: it {source.problem}")
         if name in repeats:
             remarks.append(f"tied to {repeats[name]}")
         if name in notes.layouts:

@@ -34,11 +34,19 @@ class Contents:
     deep_check: Callable[[], None] | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class Placeholder:
     """Stands for an object that paramkit does not build. `kind` is the name that the file gives it."""
 
-    kind: str
+    __slots__ = ("kind",)  # no dataclass, since trees walk into those
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Placeholder) and other.kind == self.kind
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
 
     def __repr__(self) -> str:
         return f"<placeholder for {printable(self.kind)}>"

@@ -48,6 +48,12 @@ def preferred_weights(names: Collection[str]) -> str | None:
     return min(candidates, key=lambda name: (_SUFFIXES.index(candidates[name][1]), name))
 
 
+def usual_weights(folder: str) -> list[str]:
+    """The files and indexes in `folder` that libraries look for by name, best first."""
+    names = (name for usual in _USUAL for name in (usual, f"{usual}.index.json"))
+    return [name for name in names if os.path.isfile(os.path.join(folder, name))]
+
+
 def _candidates(names: Collection[str]) -> dict[str, tuple[str, str]]:
     """The names that look like weights, each with its stem and suffix."""
     matches = filter(None, (re.fullmatch(_WEIGHTS, name) for name in sorted(names)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from paramkit.formats import writing
 from paramkit.formats.binary.spans import Cursor, Span
-from paramkit.formats.binary.tensors import Refusal, check_unstored, checked_shape
+from paramkit.formats.binary.tensors import Refusal, Refused, check_unstored, checked_shape
 from paramkit.formats.contents import Budget, Contents
 from paramkit.sources import engine
 from paramkit.sources.base import Source
@@ -38,9 +38,27 @@ _DTYPES = {code: name for name, code in _CODES.items()}
 _DTYPES |= {8: "int16", 9: "uint16", 10: "uint32", 11: "uint64"}  # MXNet 2 only
 _DEVICE_AND_DTYPE = struct.Struct("<8xi")
 _UNKNOWN_RANK = 0xFFFFFFFF
+_PREFIXES = ("arg:", "aux:")
 
 
 def read(file: File) -> Contents:
+    names, arrays = _entries(file)
+    for name, array in zip(names or map(str, range(len(arrays))), arrays, strict=True):
+        if isinstance(array, Refused):
+            array.name = _bare(name)
+    return Contents("mxnet", _by_name(file, names, arrays) if names or not arrays else arrays, [file], "mxnet")
+
+
+def prefixes(file: File) -> dict[str, str]:
+    """The `arg:` or `aux:` that `read` takes off each name."""
+    return {_bare(name): name[:4] for name in _entries(file)[0] if name.startswith(_PREFIXES)}
+
+
+def _bare(name: str) -> str:
+    return name[4:] if name.startswith(_PREFIXES) else name
+
+
+def _entries(file: File) -> tuple[list[str], list[Any]]:
     cursor = Cursor(Span.of(file))
     cursor.skip(16)
     count = cursor.integer(8)
@@ -55,18 +73,13 @@ def read(file: File) -> Contents:
     named = cursor.integer(8, "the list of names")
     if named not in (0, count):
         raise file.damaged(f"malformed: it has {count} arrays, but {named} names")
-    names = [cursor.text(cursor.integer(8, "a name")) for _ in range(named)]
-    for name, array in zip(names or map(str, range(count)), arrays, strict=True):
-        if isinstance(array, Refusal):
-            raise file.damaged(f"{shown(name)} {array}")
-    return Contents("mxnet", _by_name(file, names, arrays) if named or not count else arrays, [file], "mxnet")
+    return [cursor.text(cursor.integer(8, "a name")) for _ in range(named)], arrays
 
 
 def _by_name(file: File, names: list[str], arrays: list[Any]) -> dict[str, Any]:
     tree = {}
     for name, array in zip(names, arrays, strict=True):
-        bare = name[4:] if name.startswith(("arg:", "aux:")) else name
-        if bare in tree:
+        if (bare := _bare(name)) in tree:
             raise file.damaged(f"two entries are named {shown(bare)}, once arg: and aux: are taken off")
         tree[bare] = array
     return tree
@@ -77,8 +90,8 @@ class _Parser:
         self._cursor, self._file = cursor, cursor.span.file
         self._known: dict[bytes, tuple[Shape, DType, int]] = {}  # models repeat a few headers many times
 
-    def array(self) -> Source | Refusal | None:
-        """None for an array that was never given a value, and a Refusal to raise once its name is known."""
+    def array(self) -> Source | None:
+        """None for an array that was never given a value."""
         cursor = self._cursor
         start = cursor.position
         buffer, at = cursor.window(24 + 8 * MAX_AXES)
@@ -105,7 +118,7 @@ class _Parser:
         specs = [(_dtype(cursor.integer(4)), self._shape(cursor.integer(4))) for _ in range(storage)]
         values, *indices = (self._data(s, d) for d, s in [(dtype, stored_shape), *specs])
         if storage == _CSR:
-            return Refusal("is a CSR matrix; save it after tostype('default')")
+            return Refused(self._file, shape, dtype, "mxnet", "is a CSR matrix; save it after tostype('default')")
         return _RowSparse(shape, values, indices[0])
 
     def _shape(self, ndim: int, code: str = "q") -> Shape:

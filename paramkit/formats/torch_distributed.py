@@ -47,7 +47,9 @@ def read(file: File, metadata: Call) -> Contents:
             tree = _with_lists(tree, folder.builder)
         on_failure.pop_all()
     files = [file, *folder.files.values()]
-    return Contents("torch.distributed", tree, files, "torch", deep_check=folder.check_crcs)
+    return Contents(
+        "torch.distributed", tree, files, "torch", deep_check=folder.check_crcs if folder.has_crcs else None
+    )
 
 
 def _pairs(node: Any) -> list[tuple[str, Any]]:
@@ -71,6 +73,7 @@ class _Folder:
     def __init__(self, metadata: File, storage: Call, on_failure: ExitStack) -> None:
         self.builder = Builder(metadata, "torch")
         self.files: dict[str, File] = {}
+        self.has_crcs = False
         self._metadata, self._on_failure = metadata, on_failure
         self._spans: list[Span] = []
         self._used: Counter[str] = Counter()
@@ -123,6 +126,7 @@ class _Folder:
             raise Refusal("is damaged, or was not saved in the default serialisation format")
         self._spans.append(span)
         archive = Archive(span)
+        self.has_crcs = self.has_crcs or archive.has_crcs()
         return zipped_tree(archive, next(iter(archive.members), "").partition("/")[0] + "/", self.builder, path)
 
     def check_crcs(self) -> None:

@@ -46,7 +46,7 @@ def _contents(file: File, tree: Any) -> Contents:
 def read_zip(archive: Archive, folder: str) -> Contents:
     file = archive.span.file
     contents = _contents(file, zipped_tree(archive, folder, Builder(file, "torch")))
-    contents.deep_check = archive.check_crcs
+    contents.deep_check = archive.check_crcs if archive.has_crcs() else None
     return contents
 
 

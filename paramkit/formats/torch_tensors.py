@@ -138,9 +138,13 @@ def _layout(dtype: DType, shape: Shape, steps: Shape) -> _Layout:
 
 def _subclass(call: Call, builder: Builder) -> Any:
     rebuild, kind, args, state = call.args
+    tensor = Call(rebuild.name, *args)
     if kind.name not in ("torch.Tensor", "torch.nn.parameter.Parameter") and builder.holds_tensors(state):
-        raise Refusal(f"is a {printable(kind.name)} made of several tensors; save it as a plain tensor")
-    return Call(rebuild.name, *args)
+        problem = f"is a {printable(kind.name)} made of several tensors; save it as a plain tensor"
+        if not isinstance(outer := builder.resolve(tensor), Source):
+            raise Refusal(problem)
+        return builder.refused(outer.shape, outer.dtype, problem)
+    return tensor
 
 
 def _variable(call: Call, builder: Builder) -> Any:
@@ -155,8 +159,21 @@ def _from_device(call: Call, builder: Builder) -> Source:
     return cast(source, dtype_of(call.args[1]))
 
 
-def _refuse(call: Call, builder: Builder) -> Any:
-    raise Refusal(_REFUSED[call.name.rpartition(".")[2]])
+def _refuse(call: Call, builder: Builder) -> Source:
+    """Listed with the shape and dtype of its dense form. A nested tensor has none, and is listed as its buffer."""
+    name, args = call.name.rpartition(".")[2], call.args
+    if name == "_rebuild_qtensor":
+        shape, dtype = args[2], dtype_named("float32")
+    elif name == "_rebuild_nested_tensor":
+        shape, dtype = builder.resolve(args[0]).shape, builder.resolve(args[0]).dtype
+    elif name.startswith("_rebuild_sparse"):
+        parts = [builder.resolve(part) for part in args[1][:4]]
+        values, shape = parts[2:] if isinstance(parts[2], Source) else parts[1:3]  # compressed, or COO
+        dtype = values.dtype
+    else:
+        kind, shape = args[1:3] if name == "_rebuild_wrapper_subclass" else args[:2]
+        dtype = dtype_of(kind)
+    return builder.refused(tensors.checked_shape(builder.resolve(shape)), dtype, _REFUSED[name])
 
 
 WRAPPERS: dict[str, Maker] = {

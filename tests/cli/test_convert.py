@@ -1,4 +1,6 @@
+import argparse
 import json
+import pickle
 import shlex
 from pathlib import Path
 
@@ -6,6 +8,8 @@ import numpy as np
 import pytest
 
 import paramkit as pk
+from paramkit.errors import UnsupportedError
+from paramkit.formats.contents import Placeholder
 from tests.support import nets
 
 
@@ -91,3 +95,67 @@ def test_resharding_and_merging(run):
     assert run("convert", "six", "o.pt", "--merge").err == ""
     assert Path("o.pt").read_bytes() == Path("w.pt").read_bytes()
     assert run("verify", "six").status == 0
+
+
+def test_pickled_objects_are_inert_leaves(run):
+    tree = {"model": {"w": np.ones(2)}, "args": argparse.Namespace(a=1), "epochs": range(3)}
+    for protocol in 2, 4:
+        Path(f"{protocol}.pkl").write_bytes(pickle.dumps(tree, protocol))
+    assert run("diff", "2.pkl", "4.pkl").status == 0
+    assert list(run("inspect", "2.pkl", "--json").json["values"]) == ["args", "epochs"]
+    loaded = pk.load("2.pkl")
+    assert loaded["args"] == Placeholder("argparse.Namespace")
+    with pytest.raises(UnsupportedError, match="args is a Placeholder"):
+        pk.save(loaded, "o.safetensors")
+    ran = run("convert", "2.pkl", "o.safetensors")
+    assert (ran.status, list(pk.load("o.safetensors"))) == (0, ["model"])
+    assert "warning: args" in ran.err
+    in_place = "convert", "2.pkl", "./2.pkl", "--format", "safetensors"
+    assert "would be lost" in run(*in_place).err
+    assert Path("2.pkl").read_bytes() == pickle.dumps(tree, 2)
+    assert run(*in_place, "--ignore", "args", "--ignore", "epochs").status == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--max-shard-size", "400B")])
+def test_a_folder_has_its_weights_replaced(run, flags):
+    pk.save({name: np.ones(100, "float32") for name in "ab"}, "w.pt")
+    assert run("convert", "w.pt", "hf/", *flags).status == 0
+    assert run("convert", "hf", "hf", "--dtype", "bf16").err == ""
+    shards = ["model-00001-of-00001.safetensors", "model.safetensors.index.json"]
+    assert sorted(path.name for path in Path("hf").iterdir()) == (shards if flags else ["model.safetensors"])
+    assert pk.load("hf")["b"].dtype.name == "bfloat16"
+    Path("w.pt").rename("hf/pytorch_model.bin")
+    assert "old weights in pytorch_model.bin" in run("convert", "hf", "hf").err
+
+
+def test_step_counts_are_not_rounded(run):
+    pk.save({"state": {0: {"step": np.array(12345, "f4"), "scale": np.array(1, "f4")}}, "step": np.ones(2)}, "w.pt")
+    assert run("convert", "w.pt", "o.pt", "--dtype", "bf16").status == 0
+    assert [source.dtype.name for source in pk.open("o.pt").values()] == ["float32", "bfloat16", "bfloat16"]
+    assert pk.load("o.pt")["state"][0]["step"] == 12345
+
+
+@pytest.mark.needs("torch")
+def test_a_zip_without_crcs_and_with_a_sparse_tensor(run):
+    import torch
+
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"w": torch.ones(2), "s": torch.eye(2).to_sparse()}, "s.pt")
+        torch.save({"w": torch.ones(2)}, "w.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert "no checksums" in run("verify", "w.pt").out
+    assert "unreadable: it is a sparse tensor" in run("inspect", "s.pt").out
+    assert "s is a sparse tensor" in run("convert", "s.pt", "o.pt").err
+    assert run("convert", "s.pt", "o.pt", "--ignore", "s").status == 0
+    assert "checksums match" in run("verify", "o.pt").out
+
+
+@pytest.mark.needs("mxnet")
+def test_mxnet_prefixes_are_written_back(run):
+    import mxnet as mx
+
+    mx.nd.save("in.params", {"arg:fc_weight": mx.nd.ones((2, 2)), "aux:bn_moving_mean": mx.nd.ones(2)})
+    assert run("convert", "in.params", "out-0000.params", "--dtype", "fp16", "--rename", "fc_weight=w").err == ""
+    assert list(map(list, mx.model.load_params("out", 0))) == [["w"], ["bn_moving_mean"]]

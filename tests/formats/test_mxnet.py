@@ -3,6 +3,8 @@ import struct
 import numpy as np
 import pytest
 
+import paramkit as pk
+from paramkit.errors import FormatError
 from paramkit.formats import detect
 from tests.formats.helpers import assert_same, noise, read, refused, sample, saved, write
 
@@ -66,8 +68,11 @@ def test_sparse_arrays(mx, tmp_path):
     found = read(tmp_path / "saved")
     assert_same(found, {"rows": dense, "none": np.zeros((3, 2), "f4")})
     assert_same(found["rows"][2:5, 1:].T, dense[2:5, 1:].T)
-    mx.nd.save(str(tmp_path / "csr"), {"m": mx.nd.array(dense).tostype("csr")})
-    refused(tmp_path / "csr", "m is a CSR matrix")
+    mx.nd.save(str(tmp_path / "csr"), {"m": mx.nd.array(dense).tostype("csr"), "w": mx.nd.array(dense)})
+    assert read(tmp_path / "csr")["m"].shape == (7, 3)
+    with pytest.raises(FormatError, match="m is a CSR matrix"):
+        pk.load(tmp_path / "csr")
+    assert_same(pk.load(tmp_path / "csr", ignore="m"), {"w": dense})
 
 
 @needs_mxnet

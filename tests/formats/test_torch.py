@@ -10,7 +10,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from paramkit.errors import FormatError
+import paramkit as pk
+from paramkit.errors import FormatError, ParamkitError
 from paramkit.formats import detect
 from paramkit.formats.contents import Placeholder
 from paramkit.sources.stored import FileSource
@@ -181,15 +182,24 @@ def test_tensors_inside_other_objects_are_exposed(torch, save):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("zipped", [True, False])
-@pytest.mark.parametrize("kind", ["sparse", "quantised", "meta"])
+@pytest.mark.parametrize("kind", ["sparse", "sparse tensor", "quantised", "meta", "nested"])
 def test_tensors_with_no_dense_values_are_refused_by_name(torch, save, kind, zipped):
     tensor = {
         "sparse": lambda: torch.eye(2).to_sparse(),
+        "sparse tensor": lambda: torch.eye(2).to_sparse_csr(),
+        "nested": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(3)]),
         "quantised": lambda: torch.quantize_per_tensor(torch.eye(2), 0.1, 0, torch.qint8),
-        "meta": lambda: torch.empty(2, device="meta"),
+        "meta": lambda: torch.empty(2, 2, device="meta"),
     }[kind]()
-    path = save({"layer": {"w": tensor}}, _use_new_zipfile_serialization=zipped)
-    assert refused(path, kind).startswith("layer.w ")
+    path = save({"dense": torch.ones(2), "layer": {"w": tensor}}, _use_new_zipfile_serialization=zipped)
+    shape = (4,) if kind == "nested" else (2, 2)
+    assert read(path)["layer.w"].shape == shape
+    target = {"dense": np.zeros(2, "f4"), "layer": {"w": np.zeros(shape, "f4")}}
+    for into in None, target:
+        with pytest.raises(ParamkitError, match=rf"layer\.w [^/]*{kind}"):
+            pk.load(path, into)
+    assert not target["dense"].any()
+    assert pk.load(path, ignore="layer.w")["dense"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

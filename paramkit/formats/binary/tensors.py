@@ -1,21 +1,43 @@
 """Checking the tensors that a file declares, and the views that turn stored bytes into their values."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
+from paramkit.errors import FormatError
 from paramkit.formats.contents import MAX_UNSTORED_BYTES, shape_problem
 from paramkit.sources.base import Source
 from paramkit.sources.composite import Mapped, join
+from paramkit.sources.file import File
 from paramkit.sources.views import reshaped
 from paramkit.values.dtypes import Array, DType
-from paramkit.values.regions import Shape, dense_strides
+from paramkit.values.names import shown
+from paramkit.values.regions import Region, Shape, dense_strides
 
 
 class Refusal(Exception):
     """Why an entry cannot be read, as the end of a sentence. Whoever knows the entry's name reports it."""
+
+
+class Refused(Source):
+    """An entry that is listed, and raises when it is used. Its reader sets `name` once that is known."""
+
+    __slots__ = ("name", "problem", "_file")
+
+    def __init__(self, file: File, shape: Shape, dtype: DType, convention: str, problem: str) -> None:
+        super().__init__(shape, dtype, convention)
+        self.name, self.problem, self._file = "", problem, file
+
+    def _error(self) -> FormatError:
+        return self._file.damaged(f"{shown(self.name)} {self.problem}, or leave it out by ignore=")
+
+    def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
+        raise self._error()
+
+    def read(self, region: Region, out: Array) -> NoReturn:
+        raise self._error()
 
 
 def checked_shape(shape: Any) -> Shape:

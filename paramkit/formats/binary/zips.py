@@ -103,6 +103,9 @@ class Archive:
             )
         raise span.file.damaged(f"malformed: the zip member {printable(name)} has a wrong offset or size")
 
+    def has_crcs(self) -> bool:
+        return any(member[2] for member in self.members.values())
+
     def check_crcs(self) -> None:
         for name, (_, _, crc, *_) in self.members.items():
             if crc:  # torch leaves it zero when told not to compute it

@@ -7,13 +7,16 @@ from typing import Any, TypeAlias
 
 from paramkit.errors import FormatError, StorageError
 from paramkit.formats.binary.decoded import Passes
-from paramkit.formats.binary.tensors import Refusal
+from paramkit.formats.binary.tensors import Refusal, Refused
 from paramkit.formats.contents import MAX_HEADER_BYTES, Budget, Placeholder
 from paramkit.formats.pickles import objects
 from paramkit.formats.pickles.graph import DICT, MISSHAPEN, PAYLOAD, Call, Global
+from paramkit.formats.writing import nodes
 from paramkit.sources.base import Source
 from paramkit.sources.file import File
+from paramkit.values.dtypes import DType
 from paramkit.values.names import dotted, printable, shown
+from paramkit.values.regions import Shape
 
 # Gives the value of one Call. What that value contains may still be Calls.
 Maker: TypeAlias = Callable[[Call, "Builder"], Any]
@@ -33,6 +36,7 @@ class Builder:
         self._makers: Mapping[str, Maker] = {}
         self._finder = objects.TensorFinder(())
         self._failed_at: list[Hashable] = []
+        self._has_refused = False
 
     def tree(self, root: Any, tensor_makers: Mapping[str, Maker], path: tuple[Hashable, ...] = ()) -> Any:
         """`root` as a plain tree. `path` is its place in the checkpoint."""
@@ -41,7 +45,7 @@ class Builder:
         self._makers = {**_MAKERS, **arrays.SCALAR_MAKERS, **arrays.MAKERS, **tensor_makers}
         self._finder = objects.TensorFinder({*arrays.MAKERS, *tensor_makers})
         try:
-            return self.build(root, len(path) + 1, 0)
+            return self._with_names(self.build(root, len(path) + 1, 0), path)
         except (FormatError, StorageError):
             raise
         except Refusal as refusal:
@@ -49,6 +53,17 @@ class Builder:
         except MISSHAPEN as error:
             problem = f"is malformed: {printable(str(error)[:200])}"
         raise self.file.damaged(f"{shown(dotted((*path, *reversed(self._failed_at))))} {problem}")
+
+    def refused(self, shape: Shape, dtype: DType, problem: str) -> Refused:
+        """A torch tensor whose values cannot be given, which must not hide the others."""
+        self._has_refused = True
+        return Refused(self.file, shape, dtype, "torch", problem)
+
+    def _with_names(self, tree: Any, path: tuple[Hashable, ...]) -> Any:
+        for place, node in nodes(tree, path) if self._has_refused else ():
+            if isinstance(node, Refused):
+                node.name = node.name or dotted(place)
+        return tree
 
     def holds_tensors(self, node: Any) -> bool:
         return self._finder.holds(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _compat_pickle
 import io
 import pickle
 from collections.abc import Iterable, Sequence
@@ -18,8 +19,7 @@ DICT, PAYLOAD, PERSISTENT = "dict", "payload", "persistent id"
 _MAX_ARGUMENTS = 256
 _MAX_NAME = 200
 _RENAMED_MODULES = {
-    "__builtin__": "builtins",
-    "copy_reg": "copyreg",
+    **_compat_pickle.IMPORT_MAPPING,  # protocols up to 2 use Python 2's names
     "numpy.core.multiarray": "numpy._core.multiarray",
     "numpy.core.numeric": "numpy._core.numeric",
 }
@@ -75,6 +75,7 @@ class Graph(pickle.Unpickler):
             self.memo.clear()
 
     def find_class(self, module: str, name: str) -> Global:
+        module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))
         name = f"{_RENAMED_MODULES.get(module, module)[:_MAX_NAME]}.{name[:_MAX_NAME]}"
         self.names.add(name)
         found = Global(Call, name)
