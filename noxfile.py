@@ -86,7 +86,7 @@ def together(session):
 def installed(session, origin):
     """The main job and the command line, from a clean install outside the checkout."""
     with tempfile.TemporaryDirectory() as folder:
-        package = f"git+{ROOT.as_uri()}"
+        package = f"git+{ROOT.as_uri()}".replace("file://", "file://localhost")  # older pips want a host
         if origin == "wheel":
             session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
             package = next(Path(folder).glob("*.whl")).as_uri()

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 PAGE = Path(__file__).parents[1] / "docs" / "support.md"
 MARK = "<!-- Generated from here on: nox -s docs -- --write -->\n"
 BACKENDS = ["numpy", "torch", "jax", "mindspore", "paddle", "mxnet"]
+IDS = {"jax": {"jax", "nnx", "linen", "equinox"}}  # what stands for a backend in a test's id
 
 
 def tables(results):
@@ -17,7 +18,7 @@ def tables(results):
         path = next(results.glob(f"{backend}*.xml"), None) or sys.exit(f"run the {backend} session first")
         for case in ElementTree.parse(path).iter("testcase"):
             area = re.search(r"conformance\.test_(\w+)", case.get("classname"))
-            if not area or backend not in re.split(r"[\[\]-]", case.get("name")):
+            if not area or IDS.get(backend, {backend}).isdisjoint(re.split(r"[\[\]-]", case.get("name"))):
                 continue
             skipped = case.find("skipped")
             failed = case.find("failure") is not None or case.find("error") is not None
