@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import os
 import tempfile
 from pathlib import Path
 
 from benchmarks.harness import SIZES, Bench
 
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")  # the GPT-2 example is sharded
 suites = sorted(path.stem for path in (Path(__file__).parent / "suites").glob("*.py"))
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=suites, help=", ".join(suites))

@@ -28,7 +28,7 @@ def assigner(backend):
     if backend == "mindspore":
         import mindspore as ms
 
-        return lambda native, array: native.copy_(ms.Tensor.from_numpy(array))
+        return lambda native, array: native.copy_(ms.Tensor.from_numpy(array)).asnumpy()  # which waits for the copy
     if backend == "paddle":
         return lambda native, array: native.set_value(array)
     if backend == "mxnet":

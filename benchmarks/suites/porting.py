@@ -1,6 +1,5 @@
 """Loads that translate: torch's convention into Paddle and NNX, and the GPT-2 and BERT examples."""
 
-import os
 import re
 
 import numpy as np
@@ -10,8 +9,6 @@ import safetensors.numpy
 import paramkit as pk
 from benchmarks.natives import assigner, natives
 from paramkit.checkpoints.hub import download
-
-os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")
 
 _BERT_NAMES = {
     r"^bert\.(embeddings\.)?": "",

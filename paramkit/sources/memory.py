@@ -54,10 +54,13 @@ def allocate(shape: Shape, dtype: DType) -> Array:
 def allocate_aligned(shape: Shape, dtype: DType) -> Array:
     """An array aligned well enough for a framework to adopt it without a copy."""
     nbytes = math.prod(shape) * dtype.itemsize
-    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
-    address = address_of(raw)
-    offset = -address % _CACHE_LINE
-    prefer_huge_pages(address + offset, nbytes)
+    if nbytes < _HUGE_PAGE:
+        raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, raw, -address_of(raw) % _CACHE_LINE)
+    # A mapping of its own, where the slack and the last part of a huge page are never touched.
+    raw = np.frombuffer(mmap.mmap(-1, nbytes + _HUGE_PAGE, access=mmap.ACCESS_COPY), np.uint8)
+    offset = -address_of(raw) % _HUGE_PAGE
+    prefer_huge_pages(address_of(raw) + offset, nbytes)
     return np.ndarray(shape, dtype, raw, offset)
 
 

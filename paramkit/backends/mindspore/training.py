@@ -10,6 +10,8 @@ from mindspore.nn.learning_rate_schedule import LearningRateSchedule
 
 from paramkit.backends.training import Recipe, check_class, norm_sets
 
+_SUM = ops.ReduceSum()
+
 
 def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
     check_class(kind, nn.Optimizer, "mindspore.nn.SGD")
@@ -20,14 +22,16 @@ def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
         )
     if isinstance(decay, nn.Cell):
         recipe.refuse(lambda m: m.rule.own_decay not in (0, 1), "a decay schedule cannot be multiplied by wd_mult")
-    groups: dict[tuple[float, float], dict[str, Any]] = {}
+    # These add `weight_decay * weight` to the gradient themselves, without a pass of its own.
+    fuses_l2 = kind in (nn.SGD, nn.Momentum, nn.Adam) and options.get("loss_scale", 1) == 1
+    groups: dict[tuple[float, float, float], dict[str, Any]] = {}
     for _, tensor, rule in recipe.members:
-        if (key := (rule.scale, rule.own_decay)) not in groups:
+        if (key := (rule.scale, rule.own_decay, rule.l2 * fuses_l2)) not in groups:
             groups[key] = {"params": []}
             if rule.scale != 1:
                 groups[key]["lr"] = _scaled(rate, rule.scale)
             if rule.own_decay != 1:
-                groups[key]["weight_decay"] = rule.own_decay and decay * rule.own_decay
+                groups[key]["weight_decay"] = float(key[2]) or (rule.own_decay and decay * rule.own_decay)
         groups[key]["params"].append(tensor)
     order = {"order_params": [member.tensor for member in recipe.members]}
     optimizer = _following(kind)([*groups.values(), order], **options)
@@ -36,7 +40,8 @@ def build(recipe: Recipe, kind: Any, options: Mapping[str, Any]) -> Any:
     optimizer.paramkit_norms = tuple((limit, tuple(indices)) for limit, indices in norm_sets(rules))
     sets = {index: position for position, (_, indices) in enumerate(optimizer.paramkit_norms) for index in indices}
     optimizer.paramkit_rules = tuple(
-        (sets.get(index, -1), rule.bounds or (), rule.l1, rule.l2, rule.decoupled) for index, rule in enumerate(rules)
+        (sets.get(index, -1), rule.bounds or (), rule.l1, 0.0 if fuses_l2 else rule.l2, rule.decoupled)
+        for index, rule in enumerate(rules)
     )
     optimizer.paramkit_check = recipe.check
     return optimizer
@@ -81,9 +86,14 @@ def _following(kind: Any) -> Any:
 def _norm_factors(norms: Any, gradients: Any) -> Any:
     factors: Any = ()
     for limit, indices in norms:
-        squares = [ops.square(gradients[index].astype(ms.float32)).sum() for index in indices]
+        squares = [_sum_of_squares(gradients[index]) for index in indices]
         factors += (limit / ops.maximum(ops.sqrt(ops.addn(squares)), limit),)
     return factors
+
+
+def _sum_of_squares(gradient: Any) -> Any:
+    squares = ops.square(ops.cast(gradient, ms.float32))
+    return _SUM(_SUM(squares, -1) if squares.ndim > 1 else squares)  # on the CPU, one sum over all is far slower
 
 
 def _ruled(rule: Any, factors: Any, rate: Any, weight: Any, gradient: Any) -> Any:

@@ -24,10 +24,9 @@ def check_usable(folder: str) -> None:
 
 def rival(folder: str) -> str | None:
     """A file with one of the usual names for weights, which other libraries would read in place of the manifest."""
-    from paramkit.formats.folders import _USUAL
+    from paramkit.formats.folders import usual_weights
 
-    names = (name for usual in _USUAL for name in (usual, f"{usual}.index.json"))
-    return next((name for name in names if os.path.isfile(os.path.join(folder, name))), None)
+    return next(iter(usual_weights(folder)), None)
 
 
 def check_no_rival(folder: str) -> None:
