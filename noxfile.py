@@ -101,9 +101,9 @@ def installed(session, origin):
 
 @nox.session
 def docs(session):
-    """Build the manual into site/, and check its support table against the results of the sessions before."""
+    """Build the manual into site/, with its support table from the results of the sessions before."""
     session.install("--editable", ".", "mkdocs>=1.6,<2", "mkdocstrings[python]")
-    session.run("python", "-m", "tests.support_table", str(RESULTS), *session.posargs)
+    session.run("python", "-m", "tests.support_table", str(RESULTS))
     session.run("mkdocs", "build", "--strict", "--quiet")
 
 

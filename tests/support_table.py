@@ -1,4 +1,4 @@
-"""python -m tests.support_table RESULTS [--write]: docs/support.md's tables, from the conformance suite's results."""
+"""python -m tests.support_table RESULTS: docs/support.md's tables, from the conformance suite's results."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 PAGE = Path(__file__).parents[1] / "docs" / "support.md"
-MARK = "<!-- Generated from here on: nox -s docs -- --write -->\n"
+MARK = "<!-- Generated from here on: nox -s docs -->\n"
 BACKENDS = ["numpy", "torch", "jax", "mindspore", "paddle", "mxnet"]
 IDS = {"jax": {"jax", "nnx", "linen", "equinox"}}  # what stands for a backend in a test's id
 
@@ -40,9 +40,4 @@ def _cell(counts):
 
 
 if __name__ == "__main__":
-    page = PAGE.read_text()
-    current = page.partition(MARK)[0] + MARK + tables(Path(sys.argv[1]))
-    if "--write" in sys.argv:
-        PAGE.write_text(current)
-    elif current != page:
-        sys.exit("docs/support.md differs from the results; run every session, then: nox -s docs -- --write")
+    PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + tables(Path(sys.argv[1])))
