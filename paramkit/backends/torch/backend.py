@@ -46,7 +46,7 @@ class TorchBackend(TorchAttributes, Backend):
         if tensor.is_cpu:
             return ArraySource(host.view(tensor.resolve_conj().resolve_neg() if _has_sign_bit(tensor) else tensor))
         place = self.identity(tensor)
-        extent = place[:2] if isinstance(place, tuple) else None
+        extent = place[:2] if type(place) is tuple else None
         return FetchedSource(tuple(tensor.shape), host.numpy_dtype(tensor.dtype), host.fetcher(tensor), extent)
 
     def declare(self, shape: PartialShape | None, dtype: DType, name: str | None) -> Any:

@@ -50,7 +50,7 @@ def identity(backend: Backend, tensor: Any) -> Hashable:
     """The piece's own, so that a state dict keeps its ties, also on a rank whose piece is empty."""
     local = tensor._local_tensor
     found, whole = backend.identity(local), (tensor._spec.placements, tensor.shape)
-    if isinstance(found, tuple):
+    if type(found) is tuple:  # a footprint
         return (*found[:4], (found[4], whole))
     return id(tensor) if local.is_meta else frozenset({local.untyped_storage()._cdata, local.storage_offset(), whole})
 
