@@ -10,31 +10,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-import paramkit as pk
+from benchmarks import inputs
 from tests.support import kits
 
 _SECONDS_PER_CASE = 1.5
 _MOST_ROUNDS = 9
-_GROUP = 50  # layers per container; load_state_dict is quadratic in a container's length
-
-
-def _blocks(width, count, vocabulary):
-    block = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
-    return [(width, vocabulary), *block * count]
-
-
-# The (inputs, outputs) of each Linear layer. Each has a weight and a bias.
-SIZES = {
-    "smoke": _blocks(8, 1, 30),
-    "500MB": _blocks(768, 12, 50257),
-    "5,000": [(16 + 8 * (i % 3), 16 + 16 * (i % 2)) for i in range(2500)],
-    "scalar": [(1, 1)],
-    "50,000": [(2 + i % 3, 2 + i % 5) for i in range(25000)],
-    "2GB": [(16384, 32000)],
-    "5GB": _blocks(2048, 23, 45000),
-}
+_SLOW_SECONDS = 10  # a peer that takes longer runs only once
 
 
 @dataclass
@@ -53,32 +34,16 @@ class Bench:
 
     @property
     def layers(self):
-        return SIZES[self.size]
+        return inputs.LAYERS[self.size]
 
     def weights(self, dtype="float32"):
-        """Arrays for `model()`, in torch's convention."""
-        pool = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype("float32").astype(dtype)
-        shapes = {}
-        for index, (inputs, outputs) in enumerate(self.layers):
-            layer = f"{index // _GROUP}.{index % _GROUP}"
-            shapes |= {f"{layer}.weight": (outputs, inputs), f"{layer}.bias": (outputs,)}
-        return {
-            name: np.resize(pool[i % 999 :][: np.prod(shape)], shape) for i, (name, shape) in enumerate(shapes.items())
-        }
+        return inputs.weights(self.layers, dtype)
 
     def build(self):
-        """The model as its framework builds it. For NumPy, a dict of arrays."""
-        if self.backend == "numpy":
-            return self.weights()
-        kit, layers = self.kit, [self.kit.linear(*sizes) for sizes in self.layers]
-        groups = [kit.sequential(*layers[at : at + _GROUP]) for at in range(0, len(layers), _GROUP)]
-        return kit.ready(kit.sequential(*groups))
+        return inputs.build(self.backend, self.layers)
 
     def model(self):
-        """The same model with the values of `weights()`, built quickly."""
-        if self.backend == "numpy":
-            return self.weights()
-        return pk.load(self.weights(), into=pk.lazy(self.build, self.backend), convention="torch")
+        return inputs.model(self.backend, self.layers)
 
     def compare(self, case, ours, peers, limit=None, before=None, peak=None):
         """Time functions in turns and print the medians. `before` runs, untimed, ahead of every call.
@@ -87,11 +52,13 @@ class Bench:
         """
         entrants = {"paramkit": ours, **peers, **({"limit": limit} if limit else {})}
         times = {name: [] for name in entrants}
-        memory = {name: _timed(function, before, with_memory=True)[1] for name, function in entrants.items()}
+        first = {name: _timed(function, before, with_memory=True) for name, function in entrants.items()}
+        memory = {name: peak for name, (_, peak) in first.items()}
         started = time.perf_counter()
         for rounds in range(_MOST_ROUNDS):
             for name, function in entrants.items():
-                times[name].append(_timed(function, before)[0])
+                is_slow = first[name][0] > _SLOW_SECONDS and name != "paramkit"
+                times[name].append(first[name][0] if is_slow else _timed(function, before)[0])
             if self.size == "smoke" or time.perf_counter() - started > _SECONDS_PER_CASE * (1 if rounds >= 2 else 3):
                 break
         memory |= {"paramkit": peak()} if peak else {}

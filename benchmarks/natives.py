@@ -24,16 +24,41 @@ def assigner(backend):
     if backend == "jax":
         import jax.numpy as jnp
 
-        return lambda native, array: native.set_value(jnp.array(array).block_until_ready())
+        return lambda native, array: native.set_value(jnp.array(array))
     if backend == "mindspore":
         import mindspore as ms
 
-        return lambda native, array: native.copy_(ms.Tensor.from_numpy(array)).asnumpy()  # which waits for the copy
+        return lambda native, array: native.copy_(ms.Tensor.from_numpy(array))
     if backend == "paddle":
         return lambda native, array: native.set_value(array)
     if backend == "mxnet":
-        return lambda native, array: (native.set_data(array), native.data().wait_to_read())
+        return lambda native, array: native.set_data(array)
     return np.copyto
+
+
+def settle(backend, written):
+    """Wait, once, for the work that a framework has only queued."""
+    if backend == "jax":
+        for native in written:
+            native.get_raw_value().block_until_ready()
+    elif backend == "mindspore":
+        from mindspore.common.api import _pynative_executor
+
+        _pynative_executor.sync()
+    elif backend == "mxnet":
+        import mxnet as mx
+
+        mx.nd.waitall()
+
+
+def assign_all(bench, model, arrays):
+    """The usual loop over arrays in torch's convention."""
+    assign, targets = assigner(bench.backend), natives(bench, model)
+    flips = bench.backend in ("jax", "paddle")
+    for name, array in arrays.items():
+        assign(targets[name], (array.T if flips else array).astype("float32", copy=False))
+    settle(bench.backend, targets.values())
+    return model
 
 
 def saver(bench, model, path):
@@ -70,7 +95,7 @@ def initialiser(backend, kind):
         import jax
 
         draw, key = getattr(jax.nn.initializers, kind)(), jax.random.key(0)
-        return lambda native: native.set_value(draw(key, native.shape).block_until_ready())
+        return lambda native: native.set_value(draw(key, native.shape))
     if backend == "mindspore":
         from mindspore.common.initializer import initializer
 
@@ -84,6 +109,6 @@ def initialiser(backend, kind):
     if backend == "mxnet":
         import mxnet as mx
 
-        return lambda native: getattr(mx.nd.random, kind)(shape=native.shape, out=native.data()).wait_to_read()
+        return lambda native: getattr(mx.nd.random, kind)(shape=native.shape, out=native.data())
     random = np.random.default_rng(0)
     return lambda native: (random.standard_normal if kind == "normal" else random.random)(dtype="f4", out=native)

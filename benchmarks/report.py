@@ -4,16 +4,20 @@ import json
 import sys
 from pathlib import Path
 
+from benchmarks.inputs import LAYERS
+from tests.support.kits import FRAMEWORKS
+
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- Generated from here on: python -m benchmarks.report build/benchmarks.jsonl -->\n"
 TITLES = {
     "load": "Loading safetensors",
     "formats": "Each framework's own format",
-    "porting": "Porting",
+    "porting": "Real models",
     "save": "Saving",
     "initialize": "Initialising",
     "set_data": "set_data",
     "reshard": "Sharded checkpoints",
+    "scaling": "Ten times the size",
     "attrs": "Attributes",
     "trees": "Trees",
     "cli": "The command line",
@@ -31,32 +35,32 @@ def number(value):
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
+def cell(row):
+    ours, peer, limit = row["ms"]["paramkit"], best_peer(row), row["ms"].get("limit")
+    text = f"{number(ours)} ms" + (f" (limit {number(limit)})" if limit else "")
+    text += f", {row['mb']['paramkit']:,.0f} MB" if row["mb"]["paramkit"] >= 1 else ""
+    return f"**{number(peer[1] / ours)}x** {text}" if peer else text
+
+
+def table(rows):
+    """One line per case and input, and one column per backend."""
+    backends = [name for name in ("numpy", *FRAMEWORKS) if any(row["backend"] == name for row in rows)]
+    cases = list(dict.fromkeys(row["case"] for row in sorted(rows, key=lambda row: row["size"] != "500MB")))
+    lines = {}
+    for row in sorted(rows, key=lambda row: (cases.index(row["case"]), list(LAYERS).index(row["size"]))):
+        lines.setdefault((row["case"], row["size"]), dict.fromkeys(backends, ""))[row["backend"]] = cell(row)
+    grid = [["Case", "Input", *backends], ["---"] * (2 + len(backends))]
+    grid += [[*line, *cells.values()] for line, cells in lines.items()]
+    return "".join("| " + " | ".join(cells) + " |\n" for cells in grid)
+
+
 def tables(rows):
-    lines = []
-    for suite, title in TITLES.items():
-        chosen = [row for row in rows if row["suite"] == suite]
-        if chosen:
-            lines += [
-                "",
-                f"### {title}",
-                "",
-                "| Backend | Input | Case | ms | MB | Fastest peer, ms | Speed-up | Limit, ms |",
-            ]
-            lines.append("|---|---|---|--:|--:|---|--:|--:|")
-        for row in sorted(chosen, key=lambda row: row["backend"]):
-            ours, peer, limit = row["ms"]["paramkit"], best_peer(row), row["ms"].get("limit")
-            versus = [f"{number(peer[1])} ({peer[0]})", f"{peer[1] / ours:.2f}"] if peer else ["", ""]
-            cells = [row["backend"], row["size"], row["case"], number(ours), f"{row['mb']['paramkit']:.0f}", *versus]
-            lines.append("| " + " | ".join([*cells, number(limit) if limit else ""]) + " |")
-    return "\n".join(lines) + "\n"
+    suites = {title: [row for row in rows if row["suite"] == suite] for suite, title in TITLES.items()}
+    return "".join(f"\n### {title}\n\n{table(chosen)}" for title, chosen in suites.items() if chosen)
 
 
 def chart(rows):
-    shown = [
-        r
-        for r in rows
-        if (r["suite"], r["size"]) == ("load", "500MB") and r["case"].removesuffix(", transposed") == "into a model"
-    ]
+    shown = [row for row in rows if (row["suite"], row["size"], row["case"]) == ("load", "500MB", "into a model")]
     scale = 380 / max(best_peer(row)[1] for row in shown)
     marks = ['<text x="10" y="20" font-weight="bold">Loading 500 MB into a live model, ms (shorter is better)</text>']
     for index, row in enumerate(shown):

@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 
 import paramkit as pk
+from benchmarks.inputs import USUAL
 from paramkit.attrs import ClipByGlobalNorm, ClipByValue, L2Decay
 
+SIZES = USUAL
 RATE, SCALE, DECAY, NORM, BOUND = 0.01, 2.0, 0.1, 1.0, 0.01
 RULES = {
     "0.*": pk.Attrs(trainable=False),
@@ -19,7 +21,7 @@ _MOST_LAYERS = 100  # JAX and MindSpore compile a step, which takes minutes for 
 def run(bench):
     if bench.size in ("5,000", "smoke"):
         _round_trips(bench, 5000 if bench.size == "5,000" else 5)
-    if bench.size in ("500MB", "5,000", "smoke") and bench.backend in _STEPS:
+    if bench.backend in _STEPS:
         layers = bench.layers[:_MOST_LAYERS]
         ours, theirs = (_model(bench, layers) for _ in range(2))
         step, native = _STEPS[bench.backend](pk.training.set_attrs(ours, RULES), theirs)

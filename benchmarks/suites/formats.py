@@ -1,7 +1,13 @@
-"""Each framework's own file into its own model, against that framework's default loader."""
+"""Each framework's own file into its own model and out of it, against that framework's default loader and saver."""
+
+import os
 
 import paramkit as pk
+from benchmarks.inputs import USUAL
+from benchmarks.natives import natives, settle
 from tests.support.loaders import SUFFIXES, load_natively, save_natively
+
+SIZES = USUAL
 
 
 def run(bench):
@@ -9,13 +15,20 @@ def run(bench):
         return
     kit, model, path = bench.kit, bench.model(), bench.folder / f"model{SUFFIXES[bench.backend]}"
     save_natively(kit, model, path)
-    default = {"default loader": lambda: _arrived(bench, model, path)}
-    bench.compare(f"{path.suffix} into a model", lambda: pk.load(path, into=model), default)
+    peers = {"default loader": lambda: _arrived(bench, model, path)}
+    targets = natives(bench, model).values()
     if bench.backend == "torch":
         import torch
 
-        mapped = {"torch.load(mmap=True)": lambda: model.load_state_dict(torch.load(path, mmap=True))}
-        bench.compare(".pt into a model, against mmap", lambda: pk.load(path, into=model), mapped)
+        peers["torch.load(mmap=True)"] = lambda: model.load_state_dict(torch.load(path, mmap=True))
+    bench.compare("load its own format", lambda: (pk.load(path, into=model), settle(bench.backend, targets)), peers)
+
+    def start_afresh():
+        path.unlink()
+        os.sync()
+
+    own = {"default saver": lambda: save_natively(kit, model, path)}
+    bench.compare("convert to its own format", lambda: pk.save(model, path), own, before=start_afresh)
 
 
 def _arrived(bench, model, path):
@@ -26,7 +39,5 @@ def _arrived(bench, model, path):
         from flax import nnx
 
         nnx.update(model, jax.block_until_ready(jax.device_put(nnx.state(model))))
-    elif bench.backend == "mxnet":
-        import mxnet
-
-        mxnet.nd.waitall()
+    else:
+        settle(bench.backend, ())

@@ -6,6 +6,8 @@ import safetensors.numpy
 
 import paramkit as pk
 
+SIZES = ("5,000", "500MB", "5GB")
+
 
 def run(bench):
     if bench.backend in ("torch", "jax") and (setup := {"torch": _torch, "jax": _jax}[bench.backend](bench)):

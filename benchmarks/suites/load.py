@@ -1,5 +1,6 @@
 """Loading safetensors: into live models, into new arrays, verified, cast, lazily and from a cold disk."""
 
+import copy
 import json
 import os
 import warnings
@@ -11,51 +12,54 @@ import safetensors.numpy
 
 import paramkit as pk
 from benchmarks.harness import evict, release_memory
-from benchmarks.natives import assigner, natives
+from benchmarks.inputs import EVERY, USUAL
+from benchmarks.natives import assign_all, natives, settle
+
+SIZES = EVERY
 
 
 def run(bench):
     plain, own = bench.folder / "plain.safetensors", bench.folder / "own.safetensors"
     safetensors.numpy.save_file(bench.weights(), plain, {"format": "pt"})
     model = bench.model()
-    pk.save(pk.open(plain), own)
-    into_model, into_new = (_torch_peers if bench.backend == "torch" else _peers)(bench, model, plain)
+    into_model, into_new = _peers_for(bench, model, plain)
     limit = _bare_pread(model, plain) if bench.backend in ("numpy", "torch") else None
-    case = "into a model" + ", transposed" * (bench.backend in ("jax", "paddle"))
-    bench.compare(case, lambda: pk.load(plain, into=model), into_model, limit)
-    bench.compare(f"{case}, verified", lambda: pk.load(own, into=model), into_model)
+    ours = _loader(bench, model)
+    bench.compare("into a model", lambda: ours(plain), into_model, limit)
     bench.compare("into new arrays", lambda: pk.load(plain, backend=bench.backend), into_new, before=release_memory)
+    if bench.size not in (*USUAL, "smoke"):
+        return
+    pk.save(pk.open(plain), own)
+    bench.compare("into a model, verified", lambda: ours(own), into_model)
     bench.compare(
         "into new arrays, verified", lambda: pk.load(own, backend=bench.backend), into_new, before=release_memory
     )
     first = dict([next(iter(into_model.items()))])
-    bench.compare(f"{case}, cold", lambda: pk.load(plain, into=model), first, limit, before=lambda: evict(plain))
+    bench.compare("into a model, cold cache", lambda: ours(plain), first, limit, before=lambda: evict(plain))
     if bench.backend != "numpy":
         bench.compare(
             "lazy build and load",
-            lambda: pk.load(plain, into=pk.lazy(bench.build, bench.backend)),
+            lambda: _loader(bench, pk.lazy(bench.build, bench.backend))(plain),
             {"eager build": lambda: _eagerly(bench, plain)},
         )
-    if bench.backend == "torch":
-        _casts(bench, model, plain)
+    _casts(bench, model, plain)
+
+
+def _loader(bench, model):
+    targets = natives(bench, model).values()
+    return lambda path: (pk.load(path, into=model), settle(bench.backend, targets))
 
 
 def _eagerly(bench, path):
     model = bench.build()
     if bench.backend == "torch":
         return model.load_state_dict(safetensors.torch.load_file(path)), model
-    return _loop(bench, model, path)(), model
+    return assign_all(bench, model, safetensors.numpy.load_file(path))
 
 
-def _loop(bench, model, path):
-    assign, flips = assigner(bench.backend), bench.backend in ("jax", "paddle")
-
-    def loop():
-        targets = natives(bench, model)
-        for name, array in safetensors.numpy.load_file(path).items():
-            assign(targets[name], array.T if flips else array)
-
-    return loop
+def _peers_for(bench, model, path):
+    """Those that load into `model`, and those that make new arrays."""
+    return (_torch_peers if bench.backend == "torch" else _peers)(bench, model, path)
 
 
 def _peers(bench, model, path):
@@ -73,7 +77,7 @@ def _peers(bench, model, path):
         from safetensors.flax import load_file
 
         into_new = {"safetensors": lambda: jax.block_until_ready(load_file(path))}
-    return {"safetensors loop": _loop(bench, model, path)}, into_new
+    return {"safetensors loop": lambda: assign_all(bench, model, safetensors.numpy.load_file(path))}, into_new
 
 
 def _torch_peers(bench, model, path):
@@ -95,15 +99,20 @@ def _torch_peers(bench, model, path):
 
 
 def _casts(bench, model, path):
+    safetensors.numpy.save_file(bench.weights(ml_dtypes.bfloat16), narrow := bench.folder / "bf16", {"format": "pt"})
+    ours = _loader(bench, model)
+    if bench.backend != "torch":
+        loop = {"safetensors loop": lambda: assign_all(bench, model, safetensors.numpy.load_file(narrow))}
+        bench.compare("bfloat16 to float32", lambda: ours(narrow), loop)
+        return
     import torch
     from safetensors.torch import load_file
 
-    safetensors.numpy.save_file(bench.weights(ml_dtypes.bfloat16), narrow := bench.folder / "bf16", {"format": "pt"})
-    cases = [("bfloat16 to float32", narrow, torch.float32), ("bfloat16", narrow, torch.bfloat16)]
-    for case, file, dtype in [*cases, ("float32 to bfloat16", path, torch.bfloat16)]:
-        model.to(dtype)
-        peers = {"safetensors": lambda file=file: model.load_state_dict(load_file(file))}
-        bench.compare(case, lambda file=file: pk.load(file, into=model), peers)
+    half = copy.deepcopy(model).to(torch.bfloat16)
+    cases = ("bfloat16 to float32", narrow, model), ("bfloat16", narrow, half), ("float32 to bfloat16", path, half)
+    for case, file, target in cases:
+        peers = {"safetensors": lambda file=file, target=target: target.load_state_dict(load_file(file))}
+        bench.compare(case, lambda file=file, target=target: pk.load(file, into=target), peers)
 
 
 def _bare_pread(model, path):

@@ -1,15 +1,14 @@
-"""Loads that translate: torch's convention into Paddle and NNX, and the GPT-2 and BERT examples."""
+"""Real models: the GPT-2 and BERT examples, against a careful loop that does the same."""
 
 import re
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 import paramkit as pk
-from benchmarks.natives import assigner, natives
 from paramkit.checkpoints.hub import download
 
+SIZES = ("500MB",)
 _BERT_NAMES = {
     r"^bert\.(embeddings\.)?": "",
     r"^LayerNorm": "norm",
@@ -27,27 +26,8 @@ _BERT_NAMES = {
 
 
 def run(bench):
-    if bench.backend not in ("jax", "paddle"):
-        return
-    _from_torch(bench)
-    if bench.size in ("smoke", "500MB"):
+    if bench.backend in ("jax", "paddle"):
         (_gpt2 if bench.backend == "jax" else _bert)(bench)
-
-
-def _from_torch(bench):
-    labelled, bare = bench.folder / "pt.safetensors", bench.folder / "bare.safetensors"
-    safetensors.numpy.save_file(bench.weights(), labelled, {"format": "pt"})
-    safetensors.numpy.save_file(bench.weights(), bare)
-    model, assign = bench.build(), assigner(bench.backend)
-
-    def loop():
-        targets = natives(bench, model)
-        for name, array in safetensors.numpy.load_file(labelled).items():
-            assign(targets[name], array.T)
-
-    peers = {"load, .T, assign": loop}
-    bench.compare("from torch's convention", lambda: pk.load(labelled, into=model), peers)
-    bench.compare("the same, by convention=", lambda: pk.load(bare, into=model, convention="torch"), peers)
 
 
 def _compare_into_lazy(bench, case, build, ours, loop):

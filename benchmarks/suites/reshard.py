@@ -1,5 +1,6 @@
 """Sharded saves, and loads from rows to columns: beside Orbax on 8 devices, and torch's checkpoints on 2 ranks.
 
+On the other backends one rank of two holds its pieces alone.
 With NumPy, one of 1,024 ranks plans its reads of a simulated model of 70 billion parameters.
 """
 
@@ -11,14 +12,18 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 
 import paramkit as pk
 from benchmarks.harness import Bench
+from benchmarks.inputs import USUAL
+from benchmarks.natives import assigner, settle
 from paramkit.checkpoints.checkpoint import LiveCheckpoint
 from paramkit.checkpoints.sharded_listing import Listing
 from paramkit.formats.native import index
 from paramkit.sources.array import zeros
 
+SIZES = USUAL
 _PROCESSES = {"jax": 1, "torch": 2}
 _ENVIRONMENT = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8", "GLOO_SOCKET_IFNAME": "lo"}
 
@@ -27,6 +32,8 @@ def run(bench):
     """The frameworks get new processes, since their devices and ranks are fixed when they start."""
     if bench.backend == "numpy" and bench.size in ("smoke", "500MB"):
         _simulated(bench)
+    if bench.backend not in _PROCESSES:
+        _one_rank(bench)
     command = [sys.executable, "-m", __name__, bench.backend, bench.size, bench.folder, bench.results or ""]
     ranks = range(_PROCESSES.get(bench.backend, 0))
     processes = [subprocess.Popen([*command, str(rank)], env=os.environ | _ENVIRONMENT) for rank in ranks]
@@ -57,6 +64,29 @@ def _compare_saves(bench, ours, peers, together=lambda function: function):
     return lambda: bench.compare("sharded save", savers.pop(""), savers, before=lambda: shutil.rmtree(scratch, True))
 
 
+def _one_rank(bench):
+    """These frameworks cannot reshard on a CPU, so the peer cuts its columns out of one whole file."""
+    arrays = _arrays(bench)
+    (rows, columns), assign = _layouts(arrays, 2), assigner(bench.backend)
+    for rank in range(2):
+        pk.save({name: pk.Parameter(a, layout=rows[name], rank=rank) for name, a in arrays.items()}, bench.folder / "d")
+    safetensors.numpy.save_file(arrays, bench.folder / "whole")
+    target = {name: pk.Parameter(a, backend=bench.backend, layout=columns[name], rank=1) for name, a in arrays.items()}
+    pieces = [(name, target[name].native, columns[name].region(a.shape, 1)) for name, a in arrays.items()]
+
+    def sliced():
+        with safetensors.safe_open(bench.folder / "whole", "np") as file:
+            for name, native, region in pieces:
+                assign(native, file.get_slice(name)[region])
+        settle(bench.backend, ())
+
+    def ours():
+        pk.load(bench.folder / "d", into=target)
+        settle(bench.backend, ())
+
+    bench.compare("rows to columns", ours, {"safetensors slices": sliced})
+
+
 def _jax(bench, _):
     import jax
     import orbax.checkpoint as ocp
@@ -81,7 +111,7 @@ def _jax(bench, _):
     orbax_save(bench.folder / "orbax")
     for loaded in ours(), orbax():
         assert all(loaded[n].sharding == columns[n] and np.array_equal(loaded[n], a) for n, a in arrays.items())
-    bench.compare("rows to columns, 8 devices", ours, {"orbax": orbax})
+    bench.compare("rows to columns", ours, {"orbax": orbax})
     _compare_saves(bench, lambda path: pk.save(state, path), {"orbax": orbax_save})()
 
 
@@ -119,7 +149,7 @@ def _torch(bench, rank):
     peers = {"dcp": lambda path: dcp.save(state, checkpoint_id=path)}
     compare_saves = _compare_saves(bench, lambda path: pk.save(state, path), peers, together)
     if rank == 0:
-        bench.compare("rows to columns, 2 ranks", ours, {"dcp": theirs})
+        bench.compare("rows to columns", ours, {"dcp": theirs})
         compare_saves()
         announced(-1)
     while rank and (number := announced(0)) >= 0:

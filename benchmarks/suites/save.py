@@ -6,7 +6,10 @@ import numpy as np
 import safetensors.numpy
 
 import paramkit as pk
+from benchmarks.inputs import EVERY, USUAL
 from benchmarks.natives import saver
+
+SIZES = EVERY
 
 
 def run(bench):
@@ -36,6 +39,8 @@ def run(bench):
 
     pending = []
     bench.compare("save", lambda: pk.save(model, folder / "w"), peers, write_and_sync, start_afresh)
+    if bench.size not in (*USUAL, "smoke"):
+        return
     bench.compare(
         "stall of wait=False",
         lambda: pending.append(pk.save(model, folder / "w", wait=False)),

@@ -3,20 +3,25 @@
 import numpy as np
 
 import paramkit as pk
-from benchmarks.natives import assigner, natives
+from benchmarks.inputs import EVERY
+from benchmarks.natives import assigner, natives, settle
+
+SIZES = EVERY
 
 
 def run(bench):
     model, assign = bench.model(), assigner(bench.backend)
-    wrapped = [pk.wrap(native) for native in natives(bench, model).values()]
-    cases = [(p, p.native, np.ones(p.shape, "float32")) for p in wrapped]
+    targets = natives(bench, model).values()
+    cases = [(pk.wrap(native), native, np.ones(native.shape, "float32")) for native in targets]
 
     def ours():
         for parameter, _, array in cases:
             parameter.set_data(array)
+        settle(bench.backend, targets)
 
     def theirs():
         for _, native, array in cases:
             assign(native, array)
+        settle(bench.backend, targets)
 
     bench.compare("set_data", ours, {"own": theirs})

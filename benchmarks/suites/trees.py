@@ -2,9 +2,11 @@
 
 import paramkit as pk
 
+SIZES = ("5,000",)
+
 
 def run(bench):
-    if bench.backend != "torch" or bench.size not in ("5,000", "smoke"):
+    if bench.backend != "torch":
         return
     import torch
     from torch.utils import _pytree as pytree

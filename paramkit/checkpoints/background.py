@@ -1,17 +1,20 @@
 """Saving in the background. Saves finish in the order they were asked for, and the process waits for them."""
 
-import logging
+from __future__ import annotations
+
 import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.engine import copy
 from paramkit.sources.memory import allocate_many
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _NAME = "paramkit: saving "
 _queueing = threading.Lock()
@@ -68,6 +71,9 @@ def snapshot(sources: Mapping[str, Source]) -> dict[str, Source]:
 
 
 def start(write: Callable[[], None], path: str) -> Future[None]:
+    import logging  # these two are slow to import, and most saves wait
+    from concurrent.futures import Future
+
     future: Future[None] = Future()
     future.set_running_or_notify_cancel()
     pending = [write]  # emptied when it starts, so the snapshot is freed as soon as it is written

@@ -1,9 +1,10 @@
 """Random values as a Source: a standard distribution, moved and scaled in float32, then rounded."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from paramkit.init.shapers import BATCH, Shaper
 from paramkit.init.stream import draw, draw_box, stream_key
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast_array
+from paramkit.sources.engine import batches
 from paramkit.sources.memory import copy_array
 from paramkit.values.casting import first_overflow
 from paramkit.values.dtypes import Array, DType, Kind, limits
@@ -92,7 +94,7 @@ class RandomSource(Source):
     __slots__ = ("_sampler", "_key")
 
     def __init__(self, site: Site, sampler: Sampler) -> None:
-        Source.__init__(self, site.shape, site.dtype)
+        self.shape, self.dtype, self.convention, self.role = site.shape, site.dtype, None, None
         self._sampler = sampler
         self._key = stream_key(site.seed, site.path)
 
@@ -108,6 +110,22 @@ class RandomSource(Source):
                 cast_array(target, staged)
             else:
                 copy_array(target, staged.astype(self.dtype, copy=False))
+
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        """Shaping costs a dozen calls however few the words, so those of one distribution are shaped together."""
+        alike: dict[int, list[tuple[Self, Array]]] = defaultdict(list)
+        for job in jobs:
+            alike[id(job[0]._sampler)].append(job)
+        for group in alike.values():
+            for run in batches([out.size for _, out in group], BATCH):
+                words = np.concatenate([draw(source._key, 0, out.size) for source, out in group[run]])
+                values, (first, _) = np.empty(len(words), _FLOAT32), group[0]
+                first._sampler.fill(words, values)
+                values, offset = values.astype(first.dtype, copy=False), 0
+                for _, out in group[run]:
+                    out[...] = np.ndarray(out.shape, out.dtype, values, offset)
+                    offset += out.nbytes
 
     def _fill(self, region: Region, out: Array) -> None:
         if out.size <= BATCH and out.shape == self.shape:

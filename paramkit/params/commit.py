@@ -1,7 +1,7 @@
 """Carrying out writes that have passed every check."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from paramkit.backends.protocol import Backend, Draft
@@ -10,7 +10,7 @@ from paramkit.params.overlap import copy_endangered_sources
 from paramkit.params.write import Write
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast, part
-from paramkit.sources.engine import Copy, Meter, Progress, Sink, copy
+from paramkit.sources.engine import Copy, Meter, Progress, Sink, batches, copy
 from paramkit.sources.integrity import origins
 from paramkit.sources.memory import copy_array
 from paramkit.trees.slot import Slot, rebind
@@ -52,12 +52,9 @@ def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[
         if memory is None:
             others.append(write)
         else:
-            jobs.append(
-                (
-                    source if source.dtype == write.dtype else cast(source, write.dtype, slot.backend.cast),
-                    memory,
-                )
-            )
+            if source.dtype != write.dtype:
+                source = cast(source, write.dtype, slot.backend.cast)
+            jobs.append((source, memory))
             direct.append(write)
     started: set[int] = set()
     try:
@@ -74,7 +71,7 @@ def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[
 
 
 def _write_drafts(writes: list[Write], device: Any, meter: Meter | None, changed: list[Write]) -> None:
-    for batch in _batches(list(map(_local_bytes, writes))):
+    for batch in batches(list(map(_local_bytes, writes)), _BATCH_BYTES):
         _write_batch(writes[batch], device, meter, changed)
 
 
@@ -107,7 +104,7 @@ def create(sources: Sequence[Source], allocate: Callable[[Source], Draft], progr
     sizes = [source.nbytes for source in sources]
     meter = Meter(progress, sum(sizes)) if progress else None
     tensors = []
-    for batch in _batches(sizes):
+    for batch in batches(sizes, _BATCH_BYTES):
         drafts = [(source, allocate(source)) for source in sources[batch]]
         _fill(drafts, meter)
         tensors += [draft.finish() for _, draft in drafts]
@@ -142,14 +139,3 @@ def _dealer(source: Source, pieces: Sequence[tuple[Any, Any]]) -> Sink | None:
                 copy_array(out[relative(common, place)], values[relative(common, chunk)])
 
     return Sink(deal)
-
-
-def _batches(sizes: Sequence[int]) -> Iterator[slice]:
-    start = staged = 0
-    for index, size in enumerate(sizes):
-        if staged and staged + size > _BATCH_BYTES:
-            yield slice(start, index)
-            start, staged = index, 0
-        staged += size
-    if start < len(sizes):
-        yield slice(start, None)

@@ -1,6 +1,7 @@
 """Sources over values that are already in memory."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +22,14 @@ class ArraySource(Source):
 
     def read(self, region: Region, out: Array) -> None:
         copy_array(out, part_of(self.array, region))
+
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        for source, out in jobs:
+            out[...] = source.array
+
+    def peek(self, region: Region) -> Array | None:
+        return part_of(self.array, region) if self.array.dtype.isnative else None
 
     def storage_order(self) -> Sequence[int]:
         return order_of(self.array.strides)
@@ -50,6 +59,9 @@ class FetchedSource(Source):
 
     def read(self, region: Region, out: Array) -> None:
         copy_array(out, self._fetch(region))
+
+    def peek(self, region: Region) -> Array:
+        return self._fetch(region)
 
     def extent(self) -> tuple[int, int] | None:
         return self._extent

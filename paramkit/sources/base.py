@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any, Self
 
 from paramkit.errors import OptionError
 from paramkit.values.dtypes import Array, DType
-from paramkit.values.regions import Region, Shape
+from paramkit.values.regions import Region, Shape, whole
 from paramkit.values.role import Role
 
 
@@ -30,6 +31,16 @@ class Source:
     def read(self, region: Region, out: Array) -> None:
         """Fill `out`, which has the shape of `region`, this dtype, any strides and at least one element."""
         raise NotImplementedError
+
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        """Read all of each small Source into its array. A class that can share work between them overrides this."""
+        for source, out in jobs:
+            source.read(whole(source.shape), out)
+
+    def peek(self, region: Region) -> Array | None:
+        """`region` where it already lies in memory, with any strides and only for reading. None if it does not."""
+        return None
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         """The regions of other Sources that reading `region` draws on."""
@@ -108,6 +119,15 @@ class Source:
     def __repr__(self) -> str:
         label = f", {self.convention}" if self.convention else ""
         return f"<Source {self.dtype}{list(self.shape)}{label}>"
+
+
+def read_small(jobs: Iterable[tuple[Source, Array]]) -> None:
+    """Read all of each small Source into its array, which is not empty. Sources of one class are read together."""
+    by_class: dict[type[Source], list[tuple[Source, Array]]] = defaultdict(list)
+    for job in jobs:
+        by_class[type(job[0])].append(job)
+    for cls, alike in by_class.items():
+        cls.read_small(alike)
 
 
 @cache

@@ -4,11 +4,12 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
 from paramkit.errors import DTypeError, LayoutError, ShapeError
-from paramkit.sources.base import Source
+from paramkit.sources.base import Source, read_small
 from paramkit.sources.memory import part_of
 from paramkit.sources.stored import FileSource
 from paramkit.sources.views import View
@@ -33,6 +34,9 @@ class Part(View):
 
     def read(self, region: Region, out: Array) -> None:
         self.base.read(self._region if out.shape == self.shape else self._outer(region), out)
+
+    def peek(self, region: Region) -> Array | None:
+        return self.base.peek(self._outer(region))
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         return [(self.base, self._outer(region))]
@@ -118,19 +122,27 @@ class _Sorted:
 
 
 class Mapped(View):
-    """`apply(out, values)` computes each element from the base's element in the same place."""
+    """`apply(out, values)` computes each element from the base's element in the same place, and only reads `values`."""
 
     __slots__ = ("_apply",)
 
     def __init__(self, base: Source, dtype: DType, apply: Callable[[Array, Array], object]) -> None:
-        super().__init__(base, base.shape)
-        self.dtype, self.role = dtype, base.role
-        self._apply = apply
+        self.base, self._apply = base, apply
+        self.shape, self.dtype, self.convention, self.role = base.shape, dtype, base.convention, base.role
 
     def read(self, region: Region, out: Array) -> None:
-        values = np.empty_like(out, self.base.dtype)
-        self.base.read(region, values)
+        values = self.base.peek(region) if out.flags.c_contiguous else None
+        if values is None or not values.flags.c_contiguous:
+            values = np.empty_like(out, self.base.dtype)
+            self.base.read(region, values)
         self._apply(out, values)
+
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        staged = [(source.base, np.empty(out.shape, source.base.dtype)) for source, out in jobs]
+        read_small(staged)
+        for (source, out), (_, values) in zip(jobs, staged, strict=True):
+            source._apply(out, values)
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
         return [(self.base, region)]

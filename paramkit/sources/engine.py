@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from paramkit.sources import threads
-from paramkit.sources.base import Source
+from paramkit.sources.base import Source, read_small
 from paramkit.sources.file import MAX_BUFFERS, File
 from paramkit.sources.memory import allocate, as_bytes, part_of
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
-from paramkit.values.regions import Region, shape_of, split, whole
+from paramkit.values.regions import Region, shape_of, split
 
 # Threads meet at the GIL between chunks, so few large ones are quickest. Each thread may stage one or two.
 CHUNK_BYTES = (16 << 20) // max(2, threads.thread_count())
 _RUN_BYTES = 2 << 20  # of small tensors that are read in one call
 SLAB_BYTES = 16 << 20
-_SMALL_BYTES = 1 << 15  # such a copy holds the GIL for most of its time, so threads would only queue
+SMALL_BYTES = 1 << 15  # such a copy holds the GIL for most of its time, so threads would only queue
 
 
 class Sink(NamedTuple):
@@ -27,6 +27,7 @@ class Sink(NamedTuple):
     put: Callable[[Region, Array], object]
     stage: Callable[[Any, Any], Array] = np.empty  # (shape, dtype) -> the buffer that a chunk is read into
     chunk_bytes: int | None = None
+    peeks: bool = False  # `put` only reads `values`, and takes any strides
 
 
 Copy: TypeAlias = tuple[Source, Array | Sink]
@@ -58,7 +59,7 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
 
     `started` collects the indices of the jobs whose destination may have changed.
     """
-    small: list[_Task] = []
+    small: list[int] = []
     large: list[_Task] = []
     chunk_bytes = _chunk_bytes(jobs)
     direct: dict[File, list[tuple[int, int, Array]]] = {}
@@ -67,10 +68,10 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
             large += _chunks(index, source, out, out.chunk_bytes or chunk_bytes)
         elif type(source) is FileSource and source.strides is None and out.flags.c_contiguous:
             direct.setdefault(source.file, []).append((source.offset, index, out))
-        elif out.nbytes > _SMALL_BYTES:
+        elif out.nbytes > SMALL_BYTES:
             large += _chunks(index, source, out, chunk_bytes)
         elif out.size:
-            small.append(_Task((index,), out.nbytes, source.read, (whole(source.shape), out)))
+            small.append(index)
     for file, reads in direct.items():
         large += _file_runs(file, reads, chunk_bytes)
 
@@ -81,7 +82,7 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
         if meter:
             meter.advance(task.nbytes)
 
-    threads.run(work, small, 0)
+    threads.run(work, list(_small_runs(jobs, small)), 0)
     threads.run(work, large, sum([task.nbytes for task in large]))
 
 
@@ -91,6 +92,24 @@ def _chunk_bytes(jobs: Sequence[Copy]) -> int:
         return CHUNK_BYTES
     total = sum([source.nbytes for source, _ in jobs])
     return min(CHUNK_BYTES, max(1 << 20, total // (2 * threads.thread_count())))
+
+
+def _small_runs(jobs: Sequence[Any], indices: list[int]) -> Iterator[_Task]:
+    sizes = [jobs[index][1].nbytes for index in indices]
+    for run in batches(sizes, _RUN_BYTES):
+        yield _Task(indices[run], sum(sizes[run]), read_small, ([jobs[index] for index in indices[run]],))
+
+
+def batches(sizes: Sequence[int], limit: int) -> Iterator[slice]:
+    """Runs of consecutive items whose sizes add up to at most `limit`. A larger item is a run by itself."""
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if total and total + size > limit:
+            yield slice(start, index)
+            start, total = index, 0
+        total += size
+    if start < len(sizes):
+        yield slice(start, None)
 
 
 def _chunks(index: int, source: Source, out: Array | Sink, chunk_bytes: int) -> Iterator[_Task]:
@@ -106,9 +125,10 @@ def _chunks(index: int, source: Source, out: Array | Sink, chunk_bytes: int) -> 
 
 
 def _deliver(source: Source, region: Region, sink: Sink) -> None:
-    staged = sink.stage(shape_of(region), source.dtype)
-    source.read(region, staged)
-    sink.put(region, staged)
+    if not sink.peeks or (values := source.peek(region)) is None:
+        values = sink.stage(shape_of(region), source.dtype)
+        source.read(region, values)
+    sink.put(region, values)
 
 
 def _file_runs(file: File, reads: list[tuple[int, int, Array]], chunk_bytes: int) -> Iterator[_Task]:

@@ -1,5 +1,7 @@
 """Questions about values, answered chunk by chunk in bounded memory."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paramkit.sources.base import Source
-from paramkit.sources.engine import Sink, copy
+from paramkit.sources.engine import CHUNK_BYTES, SMALL_BYTES, Sink, batches, copy
 from paramkit.sources.memory import as_bytes
 from paramkit.values.casting import first_overflow
 from paramkit.values.dtypes import Array, DType
@@ -22,9 +24,26 @@ def overflows(casts: Sequence[tuple[Source, DType]]) -> dict[int, Any]:
         if (value := first_overflow(values, dtype)) is not None:
             found.setdefault(index, value)
 
-    sinks = [Sink(partial(scan, i, dtype)) for i, (_, dtype) in enumerate(casts)]
-    copy([(source, sink) for (source, _), sink in zip(casts, sinks, strict=True)])
+    suspects: list[int] = []
+    small: dict[tuple[DType, DType], list[int]] = defaultdict(list)
+    for index, (source, dtype) in enumerate(casts):
+        (small[source.dtype, dtype] if source.nbytes <= SMALL_BYTES else suspects).append(index)
+    for (_, dtype), indices in small.items():
+        sources = [casts[index][0] for index in indices]
+        for run in batches([source.nbytes for source in sources], CHUNK_BYTES):
+            if first_overflow(_end_to_end(sources[run]), dtype) is not None:
+                suspects += indices[run]
+    copy([(casts[i][0], Sink(partial(scan, i, casts[i][1]), peeks=True)) for i in suspects])
     return found
+
+
+def _end_to_end(sources: Sequence[Source]) -> Array:
+    """Small Sources of one dtype in one flat array."""
+    sizes = [source.nbytes for source in sources]
+    data = np.empty(sum(sizes), np.uint8)
+    offsets = itertools.accumulate(sizes, initial=0)
+    copy([(s, np.ndarray(s.shape, s.dtype, data, offset)) for s, offset in zip(sources, offsets, strict=False)])
+    return data.view(sources[0].dtype)
 
 
 def same_values(a: Source, b: Source) -> bool:

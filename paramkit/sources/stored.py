@@ -1,6 +1,9 @@
 """A tensor that lies uncompressed in a file."""
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from operator import itemgetter
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -9,10 +12,13 @@ from paramkit.sources.base import Source
 from paramkit.sources.file import File
 from paramkit.sources.memory import copy_array, extent_of
 from paramkit.values.dtypes import Array, DType
-from paramkit.values.regions import Region, Shape, dense_strides
+from paramkit.values.regions import Region, Shape, dense_strides, shape_of, whole
 
 _MAX_WINDOW = 16 << 20
 _MIN_WINDOW = 1 << 17  # below this, reading the gaps too is cheaper than mapping
+_MAX_GAP = 1 << 14  # reading this much costs about as much as one more call
+
+_Read: TypeAlias = tuple[int, int, Array]  # a start and a stop in a file, and where those bytes go
 
 
 class FileSource(Source):
@@ -46,6 +52,29 @@ class FileSource(Source):
         order = order_of(strides)
         self._read(offset, tuple([strides[axis] for axis in order]), out.transpose(order))
 
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        """Tensors that lie close together are read in one call."""
+        files: dict[File, list[_Read]] = defaultdict(list)
+        for source, out in jobs:
+            if source.strides is None:
+                files[source.file].append((source.offset, source.offset + out.nbytes, out))
+            else:
+                source.read(whole(source.shape), out)
+        for file, reads in files.items():
+            for start, stop, near in _neighbours(reads):
+                data = np.empty(stop - start, np.uint8)
+                file.read_into(start, [data], stop - start)
+                for offset, _, out in near:
+                    out[...] = np.ndarray(out.shape, out.dtype, data, offset - start)
+
+    def peek(self, region: Region) -> Array | None:
+        offset, strides = self._corner(region)
+        _, span = extent_of(0, shape := shape_of(region), strides, self.dtype.itemsize)
+        if not _MIN_WINDOW < span <= _MAX_WINDOW or offset % self.dtype.itemsize:
+            return None
+        return np.ndarray(shape, self.dtype, self.file.window(offset, span), 0, strides)
+
     def _read(self, offset: int, strides: Shape, out: Array) -> None:
         _, span = extent_of(0, out.shape, strides, out.itemsize)
         gapless = all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True))
@@ -70,10 +99,23 @@ class FileSource(Source):
     def byte_range(self, region: Region) -> tuple[int, int]:
         """The part of the file that `region` lies in."""
         offset, strides = self._corner(region)
-        return extent_of(offset, tuple([r.stop - r.start for r in region]), strides, self.dtype.itemsize)
+        return extent_of(offset, shape_of(region), strides, self.dtype.itemsize)
 
     def storage_order(self) -> Sequence[int]:
         return order_of(self.strides) if self.strides else range(len(self.shape))
 
     def identity(self) -> Hashable:
         return self.file, self.offset, self.shape, self.strides, self.dtype
+
+
+def _neighbours(reads: list[_Read]) -> Iterator[tuple[int, int, list[_Read]]]:
+    """Runs of reads with only narrow gaps between them, each with its start and its stop."""
+    reads.sort(key=itemgetter(0))
+    first, start, stop = 0, reads[0][0], reads[0][0]
+    for index, (offset, end, _) in enumerate(reads):
+        if offset > stop + _MAX_GAP or end > start + _MAX_WINDOW:
+            yield start, stop, reads[first:index]
+            first, start = index, offset
+        if end > stop:
+            stop = end
+    yield start, stop, reads[first:]

@@ -3,12 +3,13 @@
 import math
 import operator
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 
 from paramkit.errors import IndexingError, ShapeError
-from paramkit.sources.base import Source
+from paramkit.sources.base import Source, read_small
 from paramkit.sources.memory import copy_array
 from paramkit.values.dtypes import Array
 from paramkit.values.regions import Region, Shape, flat_regions, runs, shape_of
@@ -75,15 +76,26 @@ class Transposed(View):
     __slots__ = ("axes", "_inverse")
 
     def __init__(self, base: Source, axes: Shape) -> None:
-        super().__init__(base, tuple([base.shape[axis] for axis in axes]))
-        self.axes = axes
-        self._inverse = [axes.index(axis) for axis in range(len(axes))]
+        self.base, self.axes = base, axes
+        self.dtype, self.convention, self.role = base.dtype, base.convention, None
+        self.shape, self._inverse = _permuted(base.shape, axes)
 
     def read(self, region: Region, out: Array) -> None:
-        self.base.read(tuple([region[axis] for axis in self._inverse]), out.transpose(self._inverse))
+        self.base.read(self._inner(region), out.transpose(self._inverse))
+
+    @classmethod
+    def read_small(cls, jobs: Sequence[tuple[Self, Array]]) -> None:
+        read_small([(source.base, out.transpose(source._inverse)) for source, out in jobs])
+
+    def peek(self, region: Region) -> Array | None:
+        values = self.base.peek(self._inner(region))
+        return None if values is None else values.transpose(self.axes)
+
+    def _inner(self, region: Region) -> Region:
+        return tuple([region[axis] for axis in self._inverse])
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
-        return [(self.base, tuple([region[axis] for axis in self._inverse]))]
+        return [(self.base, self._inner(region))]
 
     def origin(self) -> Source | None:
         return self.base.origin()
@@ -93,6 +105,12 @@ class Transposed(View):
 
     def identity(self) -> Hashable:
         return self.base.identity(), "transposed", self.axes
+
+
+@lru_cache(maxsize=1024)
+def _permuted(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
+    """The new shape, and the order that leads back."""
+    return tuple([shape[axis] for axis in axes]), tuple([axes.index(axis) for axis in range(len(axes))])
 
 
 class Reshaped(View):
@@ -188,14 +206,18 @@ def indexed(source: Source, index: Any) -> Source:
 
 
 def transposed(source: Source, axes: Sequence[int]) -> Source:
-    ndim = source.ndim
-    order = tuple([axis + ndim if axis < 0 else axis for axis in axes])
-    if sorted(order) != list(range(ndim)):
+    if (order := _order(tuple(axes), len(source.shape))) is None:
         raise ShapeError(f"axes {tuple(axes)} are not an order of the axes of shape {source.shape}")
     if isinstance(source, Transposed) and source.convention == source.base.convention:
         order = tuple([source.axes[axis] for axis in order])
         source = source.base
-    return source if order == tuple(range(ndim)) else Transposed(source, order)
+    return source if order == tuple(range(len(order))) else Transposed(source, order)
+
+
+@lru_cache(maxsize=1024)
+def _order(axes: Shape, ndim: int) -> Shape | None:
+    order = tuple([axis + ndim if axis < 0 else axis for axis in axes])
+    return order if sorted(order) == list(range(ndim)) else None
 
 
 def reshaped(source: Source, shape: Sequence[int]) -> Source:

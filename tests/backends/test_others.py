@@ -94,3 +94,19 @@ def test_gluon_deferred_sizes_on_several_contexts(numpy_mode):
             pk.load({"weight": ONES * scale, "bias": ONES[0, :1]}, into=layer)
             for context in contexts:
                 assert layer((mx.np if numpy_mode else mx.nd).array(ONES, ctx=context)).asnumpy() == 2 * scale + 1
+
+
+@pytest.mark.needs("mxnet")
+def test_a_fused_mxnet_graph_sees_new_values():
+    kit, image = kits.get("mxnet"), np.ones((1, 16, 8, 8), "float32")
+
+    def built(value):
+        model = kit.nn.HybridSequential()
+        model.add(kit.conv(16, 16, 3), kit.batch_norm(16))
+        return pk.initialize(model, rules={"0.weight": value})
+
+    fused = built(1)
+    fused.optimize_for(kit.tensor(image), backend="MKLDNN", static_alloc=True, static_shape=True)
+    kit.call(fused, image)  # which folds the norm into a copy of the kernel
+    pk.wrap(fused[0].weight).set_data(np.full((16, 16, 3, 3), 2, "float32"))
+    np.testing.assert_allclose(kit.call(fused, image), kit.call(built(2), image), rtol=1e-5)

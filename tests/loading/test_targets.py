@@ -55,9 +55,12 @@ def test_an_interrupt_says_what_changed():
     def interrupt(done, total):
         raise KeyboardInterrupt
 
+    ones = np.ones(10_000)  # smaller tensors are copied in one step
+    target = {"a": ones * 0, "b": ones * 0}
     with pytest.raises(KeyboardInterrupt) as caught:
-        pk.load({"a": SQUARE, "b": SQUARE}, into={"a": SQUARE * 0, "b": SQUARE * 0}, progress=interrupt)
+        pk.load({"a": ones, "b": ones}, into=target, progress=interrupt)
     assert caught.value.__notes__ == ["These may have changed: a."]
+    assert not target["b"].any()
 
 
 def test_damage_inside_a_compressed_file_changes_nothing(tmp_path):

@@ -21,7 +21,7 @@ def factorisations(size):
 @settings(max_examples=400)
 @given(data=st.data())
 def test_views_agree_with_numpy(tmp_path, monkeypatch, data):
-    for module, limit in (engine, "CHUNK_BYTES"), (engine, "_SMALL_BYTES"), (stored, "_MAX_WINDOW"):
+    for module, limit in (engine, "CHUNK_BYTES"), (engine, "SMALL_BYTES"), (stored, "_MAX_WINDOW"):
         monkeypatch.setattr(module, limit, data.draw(st.sampled_from([12, 40, 1 << 20])))
     monkeypatch.setattr(stored, "_MIN_WINDOW", data.draw(st.sampled_from([0, 1 << 20])))
     monkeypatch.setattr(views, "_MAX_SKIPPED", data.draw(st.sampled_from([3, 1 << 20])))

@@ -1,7 +1,8 @@
 """MXNet arrays and Gluon parameters. A lazy parameter has no data yet, and may have unknown sizes."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import mxnet as mx
@@ -70,6 +71,9 @@ class MXNetBackend(MXNetAttributes, Backend):
             tensor._shape, tensor._deferred_init = values.shape, ()
             if host.numpy_dtype(tensor.dtype or "float32") != host.numpy_dtype(values.dtype):
                 tensor._dtype = values.dtype
+            if tensor._stype == "default" and contexts == [values.context]:
+                tensor._init_impl(SimpleNamespace(copyto=lambda _: values), contexts)  # adopted, not copied
+                return tensor
             tensor._init_impl(values if tensor._stype == "default" else values.tostype(tensor._stype), contexts)
             tensor._data[0].wait_to_read()  # or queued copies would keep every staged tensor alive
         return tensor
@@ -85,7 +89,7 @@ class MXNetBackend(MXNetAttributes, Backend):
         if not filled or shape is None or 0 in shape or not host.on_host(array := _arrays(tensor)[0]):
             return id(tensor)
         start = host.address(array)
-        return start, start + math.prod(array.shape) * dtype.itemsize, shape, None, dtype
+        return start, start + math.prod(shape) * dtype.itemsize, shape, None, dtype
 
     def memory(self, tensor: Any) -> Array | None:
         array, *copies = _arrays(tensor)
@@ -94,6 +98,10 @@ class MXNetBackend(MXNetAttributes, Backend):
         if copies or not host.on_host(array) or (trainer and trainer._update_on_kvstore):
             return None
         return host.view(array, array.shape, host.numpy_dtype(array.dtype))
+
+    def wrote(self, tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            host.mark_written(_arrays(tensor)[0])
 
     def node(self, cls: type) -> Node | None:
         return blocks.node(cls)

@@ -7,7 +7,7 @@ import torch
 
 from paramkit.errors import DTypeError
 from paramkit.sources.engine import Sink
-from paramkit.sources.memory import view_at
+from paramkit.sources.memory import address_of, view_at
 from paramkit.values.dtypes import Array, DType, bits_dtype, dtype_named, is_numpy_native, name_of
 from paramkit.values.regions import Region, Shape
 
@@ -38,6 +38,8 @@ def view(tensor: Any) -> Array:
 
 
 def wrap(array: Array) -> Any:
+    if not array.flags.writeable:  # torch has no read-only tensors, and warns even if it only reads
+        array = view_at(address_of(array), array.shape, array.dtype, array, array.strides)
     if is_numpy_native(array.dtype):
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(bits_dtype(array.dtype))).view(torch_dtype(array.dtype))
