@@ -9,12 +9,11 @@ from collections.abc import Collection, Mapping
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.edits import paths_in, refuse_idle, renamed
 from paramkit.checkpoints.readings import prefixes_of
-from paramkit.conventions.tables import CONVENTIONS, holders
+from paramkit.conventions.tables import COLLECTION, CONVENTIONS, holders
 from paramkit.values import patterns
 from paramkit.values.names import dotted
 
-_SEGMENT, _WITH_SEGMENT = "layers.", ("nnx", "equinox")
-_COLLECTION, _WITH_COLLECTIONS = re.compile(r"^(params|batch_stats)\."), "linen"
+_SEGMENT = "layers."
 _FINDERS = list(dict.fromkeys([known.containers for known in CONVENTIONS.values() if known.containers]))
 _NUMBERED = re.compile(r"(?<![^.])\d+\.")
 
@@ -44,10 +43,11 @@ def known_lists(checkpoint: Checkpoint) -> set[str]:
 
 def respelt(names: Collection[str], source: str, target: str, plain: Collection[str]) -> dict[str, str]:
     """Each name as `target` has it."""
-    new = {name: _COLLECTION.sub("", name) if source == _WITH_COLLECTIONS else name for name in names}
-    if target in _WITH_SEGMENT:
-        return new if source in _WITH_SEGMENT else {name: _with_segment(bare, plain) for name, bare in new.items()}
-    if source not in (*_WITH_SEGMENT, _WITH_COLLECTIONS):  # a msgpack file counts as Linen's even if NNX wrote it
+    theirs = CONVENTIONS[source]
+    new = {name: COLLECTION.sub("", name) if theirs.has_collections else name for name in names}
+    if CONVENTIONS[target].sequential_has_layers:
+        return new if theirs.sequential_has_layers else {name: _with_segment(bare, plain) for name, bare in new.items()}
+    if not theirs.containers:  # Linen has them too, since a msgpack file counts as Linen's even if NNX wrote it
         return new
     children: dict[str, set[str]] = {}
     for name in new.values():
@@ -63,11 +63,11 @@ def plain_name(name: str) -> str:
     return name
 
 
-def in_collections(checkpoint: Checkpoint) -> Checkpoint:
+def in_collections(checkpoint: Checkpoint, convention: str) -> Checkpoint:
     """Linen's variables: running statistics under `batch_stats`, and the rest under `params`."""
     if any("params" in name.split(".") for name in checkpoint):
         return checkpoint
-    statistics = {holders(_WITH_COLLECTIONS, "batch_norm", leaf)[0][0] for leaf in ("running_mean", "running_var")}
+    statistics = {holders(convention, "batch_norm", leaf)[0][0] for leaf in ("running_mean", "running_var")}
     return renamed(
         checkpoint, lambda name: f"{'batch_stats' if name.rpartition('.')[2] in statistics else 'params'}.{name}"
     )

@@ -20,10 +20,6 @@ from paramkit.values.role import BOOKKEEPING, Role
 
 _TURNED = "linear_in_out"
 _COUNTER = "num_batches_tracked"
-# Names that one kind of layer has where its convention's other norms have the table's first.
-_RESPELT = {("paddle", "instance_norm", "weight"): "scale"}
-# Gluon's export() joins a layer's name to its leaf's, as in dense0_weight.
-_JOINED_WEIGHT = {"mxnet": "_weight"}
 
 
 def converted(
@@ -105,7 +101,7 @@ class _Conversion:
     def _take(self, step: Step, target: str, is_sure: bool) -> None:
         first, role, leaves = step.inputs[0], step.role if is_sure else None, leaves_of(step.role)
         prefix, name = layer_prefix(step.name, step.role), step.name
-        if role and not role.spelling and (leaf := _RESPELT.get((target, role.kind, leaves[0]))):
+        if role and not role.spelling and (leaf := CONVENTIONS[target].respelt.get((role.kind, leaves[0]))):
             name = prefix + leaf
         if step.recipe:
             notes = self._checkpoint.notes
@@ -128,7 +124,8 @@ class _Conversion:
 
     def _joined_weight_kinds(self, name: str, convention: str, target: str) -> Sequence[str]:
         """What a weight with a joined name may belong to, if `target` would rearrange it for one of those."""
-        if convention not in _JOINED_WEIGHT or not name.endswith(_JOINED_WEIGHT[convention]):
+        ending = CONVENTIONS[convention].joined_weight
+        if not ending or not name.endswith(ending):
             return ()
         ndim = self._sources[name].ndim
         kinds = CONVOLUTIONS if ndim > 2 else ("linear", "embedding")

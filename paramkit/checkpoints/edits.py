@@ -54,7 +54,7 @@ class Edited(Checkpoint):
                 placed[paths[name]].append((None if entry.name == name else entry.name, value))
         notes = Notes()
         tree = _rebuilt(old.tree, placed, flat)
-        contents = NotedContents(old.format, tree, old.files, None, old.metadata, old._deep_check, notes=notes)
+        contents = NotedContents(old.format, tree, old.files, None, old.metadata, old.verify_crcs, notes=notes)
         super().__init__(contents, old.label)
         conventions = {source.convention for source in self.sources.values()}
         self.convention = conventions.pop() if len(conventions) == 1 else None

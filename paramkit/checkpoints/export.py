@@ -6,12 +6,10 @@ from paramkit.checkpoints import containers
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.convert import converted
 from paramkit.checkpoints.edits import relabelled, renamed
-from paramkit.conventions.tables import check_convention
+from paramkit.conventions.tables import CONVENTIONS, check_convention
 from paramkit.errors import OptionError
 from paramkit.formats.writers import WRITERS
 from paramkit.values.patterns import Patterns, Rename
-
-_ALSO_HOLDS = {"flax": "nnx"}  # both of Flax's interfaces read and write msgpack
 
 
 def prepared(
@@ -38,14 +36,16 @@ def prepared(
     if roles or (target and labels != {target}):
         plain = containers.plain_lists(checkpoint, lists) | known_lists
         checkpoint = converted(checkpoint, target, roles or {}, plain, trust=trust)
-    return containers.in_collections(checkpoint) if (foreign, convention) == ("flax", "linen") else checkpoint
+    if foreign and convention and convention == WRITERS[foreign].convention and CONVENTIONS[convention].has_collections:
+        return containers.in_collections(checkpoint, convention)
+    return checkpoint
 
 
 def _target(foreign: str | None, convention: str | None, labels: set[str | None]) -> str | None:
     implied = WRITERS[foreign].convention if foreign else None
     if not foreign or not implied:
         return convention
-    also = _ALSO_HOLDS.get(foreign, implied)
+    also = WRITERS[foreign].also_holds or implied
     if convention not in (None, implied, also):
         raise OptionError(
             f"a {foreign} file is always in the {implied} convention, so it cannot be written in {convention}'s. "

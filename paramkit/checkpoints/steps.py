@@ -16,8 +16,7 @@ from paramkit.values.names import listed, shown
 from paramkit.values.regions import Shape
 from paramkit.values.role import Role
 
-_NAMES_RECURRENT_TWICE = {"paddle"}  # as torch does, and again inside each cell
-FLATTENED = {("paddle", "layer_norm")}  # stored as vectors, however many axes the layer spans
+FLATTENED = {(name, kind) for name, convention in CONVENTIONS.items() for kind in convention.flattened}
 
 
 class Step(NamedTuple):
@@ -69,7 +68,7 @@ def steps(reading: Reading, sources: Mapping[str, Source], convention: str, targ
             covers = filter(None, (_cover(form, prefix, part, sources, target) for form in forms(target, kind)))
             if not (cover := next(covers, None)):
                 return f"the {target} convention has no way to store such a {shown(kind)}"
-            if target in _NAMES_RECURRENT_TWICE and kind in GATES:
+            if CONVENTIONS[target].names_recurrent_twice and kind in GATES:
                 cover += next(covers, [])
             if (name := cover[0].inputs[0]) in own:  # the other model will have the user's name for it too
                 role = cover[0].role._replace(depth=layer[name].depth, spelling=name[len(prefix) :])

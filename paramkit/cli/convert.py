@@ -13,6 +13,7 @@ from paramkit.checkpoints.save import FORMATS, foreign_format, save
 from paramkit.cli import options, output
 from paramkit.errors import FormatError, LayoutError, OptionError
 from paramkit.formats.contents import Placeholder
+from paramkit.formats.writers import WRITERS
 from paramkit.values import patterns
 from paramkit.values.dtypes import as_dtype
 from paramkit.values.layout import Layout, Mesh
@@ -90,8 +91,8 @@ def convert(source: str, destination: str, format: str | None, convention: str |
                 result = edits.floats_as(result, dtype)
             if mesh or given["merge"]:
                 result = edits.laid_out(result, _layouts(result, mesh, given["specs"]) if mesh else {})
-            if foreign == opened.format == "mxnet":
-                result = _with_prefixes(result, opened, given["rename"])
+            if foreign == opened.format and (prefixes := WRITERS[foreign].prefixes(opened.files[-1])):
+                result = _with_prefixes(result, prefixes, given["rename"])
             write = partial(save, result, format=format, convention=convention, progress=progress)
             stays_sharded = opened.format == "sharded" and not given["merge"]
             if not foreign and format != "sharded" and folder.is_wanted(destination, shard_bytes, stays_sharded):
@@ -140,15 +141,12 @@ def _without_placeholders(checkpoint: Checkpoint, destination: str) -> Checkpoin
     return Edited(checkpoint, dict.fromkeys(objects, ()))
 
 
-def _with_prefixes(checkpoint: Checkpoint, original: Checkpoint, rename: dict[str, str]) -> Checkpoint:
+def _with_prefixes(checkpoint: Checkpoint, prefixes: dict[str, str], rename: dict[str, str]) -> Checkpoint:
     """MXNet's symbolic loaders need the `arg:` and `aux:` that reading took off."""
     from paramkit.checkpoints.edits import Edited, entry_of
-    from paramkit.formats.mxnet_file import prefixes
 
-    if not (found := prefixes(original.files[-1])):
-        return checkpoint
-    new_names = patterns.renamed(rename, found)[0] if rename else {}
-    found = {new_names.get(name, name): prefix for name, prefix in found.items()}
+    new_names = patterns.renamed(rename, prefixes)[0] if rename else {}
+    found = {new_names.get(name, name): prefix for name, prefix in prefixes.items()}
     if bare := [name for name in checkpoint if name not in found]:
         warnings.warn(f"{listed(bare)}: written without arg: or aux:, which mx.model needs", stacklevel=1)
     entries = {name: [entry_of(checkpoint, name)._replace(name=found.get(name, "") + name)] for name in checkpoint}

@@ -27,6 +27,12 @@ class Convention(NamedTuple):
     containers: re.Pattern[str] | None = None  # finds name segments that other frameworks do not have
     line_order: str = "canonical"  # of a 1-D convolution's kernel, where it is stored as a 2-D one
     state_first: bool = False  # whether its recurrent layers return ((c, h), output), the reverse of the others
+    sequential_has_layers: bool = False  # whether a Sequential's children are `layers.0`, not `0`
+    has_collections: bool = False  # whether names start with `params` or `batch_stats`
+    names_recurrent_twice: bool = False  # as torch does, and again inside each cell
+    flattened: tuple[str, ...] = ()  # the kinds that are stored as vectors, however many axes the layer spans
+    respelt: Mapping[tuple[str, str], str] = {}  # (kind, leaf) -> the leaf to write, where it is not the first
+    joined_weight: str | None = None  # ends a weight's name in files that join it to its layer's, as in dense0_weight
 
     @property
     def layers(self) -> Mapping[str, Spellings]:
@@ -82,15 +88,36 @@ _EQUINOX: dict[str, Spellings] = {
     **_norms(weight="weight", bias="bias", running_mean="ema_state_index.init.0", running_var="ema_state_index.init.1"),
 }
 _COUNTER = re.compile(r"(^|\.)num_batches_tracked$")
+COLLECTION = re.compile(r"^(params|batch_stats)\.")
 _SEQUENTIAL = re.compile(r"(?<![^.])(layers\.)+(?=\d+\.)")
 
 _CONVENTIONS = [
-    Convention("torch", _torch_like() | _TORCH_NORMS, False, _COUNTER),
-    Convention("nnx", _FLAX, True, re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"), _SEQUENTIAL, state_first=True),
+    Convention("torch", _torch_like() | _TORCH_NORMS, inputs_first=False, bookkeeping=_COUNTER),
     Convention(
-        "linen", _FLAX, True, None, re.compile(rf"^(params|batch_stats)\.|{_SEQUENTIAL.pattern}"), state_first=True
+        "nnx",
+        _FLAX,
+        inputs_first=True,
+        bookkeeping=re.compile(r"(^|\.)rngs\.([^.]+\.)?(key|count)$"),
+        containers=_SEQUENTIAL,
+        state_first=True,
+        sequential_has_layers=True,
     ),
-    Convention("equinox", _EQUINOX, False, re.compile(r"(^|\.)ema_first_time_index\.init$"), _SEQUENTIAL),
+    Convention(
+        "linen",
+        _FLAX,
+        inputs_first=True,
+        containers=re.compile(f"{COLLECTION.pattern}|{_SEQUENTIAL.pattern}"),
+        state_first=True,
+        has_collections=True,
+    ),
+    Convention(
+        "equinox",
+        _EQUINOX,
+        inputs_first=False,
+        bookkeeping=re.compile(r"(^|\.)ema_first_time_index\.init$"),
+        containers=_SEQUENTIAL,
+        sequential_has_layers=True,
+    ),
     Convention(
         "mindspore",
         # mindspore.mint.nn keeps torch's names, and BatchNorm3d wraps a BatchNorm2d.
@@ -101,15 +128,18 @@ _CONVENTIONS = [
             running_mean="moving_mean running_mean bn2d.moving_mean",
             running_var="moving_variance running_var bn2d.moving_variance",
         ),
-        False,
-        _COUNTER,
+        inputs_first=False,
+        bookkeeping=_COUNTER,
         line_order="unit_height",
     ),
     Convention(
         "paddle",
         _torch_like(prelu="_weight", linear="transposed")
         | _norms(weight="weight scale", bias="bias", running_mean="_mean", running_var="_variance"),
-        True,
+        inputs_first=True,
+        names_recurrent_twice=True,
+        flattened=("layer_norm",),
+        respelt={("instance_norm", "weight"): "scale"},
     ),
     Convention(
         "mxnet",
@@ -120,7 +150,8 @@ _CONVENTIONS = [
             running_mean="running_mean moving_mean",
             running_var="running_var moving_var",
         ),
-        False,
+        inputs_first=False,
+        joined_weight="_weight",  # as Gluon's export() writes
     ),
 ]
 CONVENTIONS = {convention.name: convention for convention in _CONVENTIONS}

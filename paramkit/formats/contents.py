@@ -32,6 +32,8 @@ class Contents:
     metadata: dict[str, str] = field(default_factory=dict)
     # Checks a checksum that is too slow for every load, and raises FormatError on a mismatch.
     deep_check: Callable[[], None] | None = None
+    # Set where shards are nested, and their index joins the keys with it.
+    index_separator: str | None = None
 
 
 class Placeholder:

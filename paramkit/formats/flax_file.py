@@ -40,7 +40,7 @@ def read(file: File) -> Contents:
         raise file.damaged(f"{shown(dotted(tuple(parser.path)))} {refusal}") from None
     if spare := file.size - parser.cursor.position:
         raise file.damaged(f"malformed: {spare} bytes follow the end of the msgpack data")
-    return Contents("flax", tree, [file], "linen")
+    return Contents("flax", tree, [file], "linen", index_separator="/")
 
 
 class _Parser:

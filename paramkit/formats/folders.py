@@ -176,14 +176,14 @@ def _merged(index: File, weight_map: dict[str, str], shards: dict[str, Contents]
         if not isinstance(shard.tree, dict):
             raise index.damaged(f"the shard {name} does not hold named tensors")
         held[name] = shard.tree
-        if shard.format != "safetensors":
+        if shard.index_separator or not all(issubclass(cls, Source) for cls in set(map(type, shard.tree.values()))):
             nodes = list(writing.nodes(shard.tree))
             budget.spend(len(nodes) - len(shard.tree))
-            if shard.format == "flax":  # its shards are nested, and its index joins the keys with slashes
+            if shard.index_separator:
                 held[name] = {dotted(path): node for path, node in nodes if writing.is_leaf(node)}
         budget.spend(len(shard.tree))
-    if any(shard.format == "flax" for shard in shards.values()):
-        weight_map = {key.replace("/", "."): name for key, name in weight_map.items()}
+    for separator in {shard.index_separator for shard in shards.values() if shard.index_separator}:
+        weight_map = {key.replace(separator, "."): name for key, name in weight_map.items()}
     if missing := [f"{key} (in {name})" for key, name in weight_map.items() if key not in held[name]]:
         raise index.damaged(f"its shards lack {listed(missing)}; they may belong to another version")
     tree = {key: held[name][key] for key, name in weight_map.items()}

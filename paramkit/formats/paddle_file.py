@@ -12,7 +12,7 @@ from paramkit.formats import writing
 from paramkit.formats.binary.tensors import Refusal, from_flat_pieces
 from paramkit.formats.contents import Contents, Placeholder
 from paramkit.formats.pickles import emit
-from paramkit.formats.pickles.builder import Builder
+from paramkit.formats.pickles.builder import Builder, Maker
 from paramkit.formats.pickles.graph import Call, Graph
 from paramkit.formats.torch_file import parsing
 from paramkit.sources import engine
@@ -26,6 +26,7 @@ from paramkit.values.regions import Region
 _NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
 _SUFFIXES = (".pdparams", ".pdopt", ".pdema", ".pdstates", ".pdtensor")
+_DTYPE_ALIASES = {"u2": "bfloat16"}  # Paddle has no uint16, and NumPy no bfloat16
 _DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
@@ -56,7 +57,8 @@ def read(graph: Graph, file: File) -> Contents:
             return named(pair[0], builder.resolve(pair[1]))
         return pair
 
-    tree = Builder(file, "paddle").tree(graph.root, {"builtins.tuple": tensor, "builtins.eval": _dense_tensor})
+    makers: dict[str, Maker] = {"builtins.tuple": tensor, "builtins.eval": _dense_tensor}
+    tree = Builder(file, "paddle", _DTYPE_ALIASES).tree(graph.root, makers)
     if type(tree) is dict:
         with parsing(file, "Paddle's table of names"):
             split, names = tree.pop(_SPLIT_TABLE, {}).items(), tree.pop(_NAME_TABLE, {}).items()

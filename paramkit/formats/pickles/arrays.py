@@ -45,8 +45,7 @@ def _typestring(dtype: Call, builder: Builder) -> str:
         code = code.name.rpartition(".")[2]
     if dtype.name != "numpy.dtype" or type(code) is not str or order not in ("<", ">", "|", "="):
         raise Refusal("is malformed: its dtype is not one")
-    if builder.convention == "paddle" and code == "u2":  # Paddle has no uint16, and NumPy no bfloat16
-        code = "bfloat16"
+    code = builder.dtype_aliases.get(code, code)
     return typestrings.RECORD if fields else f"{order}{code[:32]}"
 
 

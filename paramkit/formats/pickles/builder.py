@@ -29,8 +29,9 @@ _MAX_KEY_PARTS = 32
 class Builder:
     """Builds the pickles of one file, which share its limits."""
 
-    def __init__(self, file: File, convention: str | None) -> None:
-        self.file, self.convention = file, convention
+    def __init__(self, file: File, convention: str | None, dtype_aliases: Mapping[str, str] | None = None) -> None:
+        """`dtype_aliases` gives the dtype that a NumPy type code, such as `u2`, stands for in this file."""
+        self.file, self.convention, self.dtype_aliases = file, convention, dtype_aliases or {}
         self.passes = Passes()
         self.budget = Budget(file)
         self._makers: Mapping[str, Maker] = {}
