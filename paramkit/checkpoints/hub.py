@@ -31,7 +31,7 @@ def download(address: str) -> Path:
 
 
 def _download(hub: Any, address: str, repository: str, revision: str | None, inside: str) -> Path:
-    from paramkit.formats import folders
+    from paramkit.formats import folders, shard_index
 
     def fetch(name: str) -> Path:
         return Path(hub.hf_hub_download(repository, name, revision=revision))
@@ -44,7 +44,7 @@ def _download(hub: Any, address: str, repository: str, revision: str | None, ins
         inside = str(PurePosixPath(inside, weights))
     path = fetch(inside)
     if path.name.endswith(".index.json"):
-        for shard in folders.shard_names(path):
+        for shard in shard_index.shard_names(path):
             fetch(str(PurePosixPath(inside).parent / shard))
     return path
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from paramkit.checkpoints import background, native
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.errors import FormatError, NotFoundError, OptionError, StorageError
-from paramkit.formats import atomic, folders, writing
+from paramkit.formats import atomic, folders, shard_index, writing
 from paramkit.formats.native import directory, index
 from paramkit.formats.native import writer as file_writer
 from paramkit.formats.native.notes import NotedContents
@@ -18,8 +18,6 @@ from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter, Progress
 from paramkit.values.names import printable, shown
 
-_INDEX = "model.safetensors.index.json"
-_SINGLE = "model.safetensors"
 _USUAL = re.compile(r"model-\d+-of-\d+\.safetensors")
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+(\.[0-9a-f]{8})?)?\.safetensors")
 
@@ -60,7 +58,7 @@ def writer(
         with directory.locked(folder):
             # Shards that the old index lists stay as they are until a new index is in place.
             in_use = _listed(folder)
-            _remove_all_but(folder, in_use | {_SINGLE})
+            _remove_all_but(folder, in_use | {folders.SINGLE})
             mark = f".{os.urandom(4).hex()}.safetensors" if in_use.intersection(usual) else ".safetensors"
             files = [name.replace(".safetensors", mark) for name in usual]
             for file, (record, held) in zip(files, shards, strict=True):
@@ -77,7 +75,7 @@ def writer(
         weight_map = {name: file for file, (_, held) in zip(files, shards, strict=True) for name in held}
         text = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2)
         atomic.sync_folder(folder)
-        with atomic.replacing(os.path.join(folder, _INDEX)) as stream:
+        with atomic.replacing(os.path.join(folder, folders.INDEX)) as stream:
             stream.write(text.encode() + b"\n")
         _remove_all_but(folder, set(files))
 
@@ -86,7 +84,7 @@ def writer(
 
 def _listed(folder: str) -> set[str]:
     try:
-        return set(folders.shard_names(os.path.join(folder, _INDEX)))
+        return set(shard_index.shard_names(os.path.join(folder, folders.INDEX)))
     except (NotFoundError, FormatError):
         return {name for name in os.listdir(folder) if _USUAL.fullmatch(name)}  # they may be someone's only copy
 

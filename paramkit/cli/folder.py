@@ -9,8 +9,6 @@ from paramkit.formats.native import index
 from paramkit.values.names import listed, printable
 
 _CONFIG = "config.json"
-_SINGLE = "model.safetensors"
-_INDEX = f"{_SINGLE}.index.json"
 _SHARD_BYTES = 5_000_000_000
 
 
@@ -26,11 +24,11 @@ def fill(destination: str, save: Callable[..., object], shard_bytes: int | None,
     """Replace the folder's safetensors weights, in the form that they have unless `shard_bytes` is given."""
     folder = os.path.expanduser(destination)
     present = folders.usual_weights(folder)
-    if shard_bytes is not None or _INDEX in present:
-        written = _INDEX
+    if shard_bytes is not None or folders.INDEX in present:
+        written = folders.INDEX
         save(folder, max_shard_bytes=_SHARD_BYTES if shard_bytes is None else shard_bytes)
     else:
-        written = present[0] if present and present[0].endswith(".safetensors") else _SINGLE
+        written = present[0] if present and present[0].endswith(".safetensors") else folders.SINGLE
         os.makedirs(folder, exist_ok=True)
         save(os.path.join(folder, written))
     if others := [name for name in folders.usual_weights(folder) if name != written]:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from paramkit.formats import writing
-from paramkit.formats.binary.decoded import check_crc
+from paramkit.formats.binary.blocks import check_crc
 from paramkit.formats.binary.spans import Cursor, Span
 from paramkit.formats.binary.tensors import Refusal, checked_shape, from_flat_pieces
 from paramkit.formats.contents import Budget, Contents

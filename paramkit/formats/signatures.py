@@ -32,8 +32,8 @@ _SIGNATURES = [
         _BOM + rb"\s*<(?i:!doctype|html|head|body|title|meta|script|!--|\?xml|error)",
         "an HTML or XML page, probably the error or login page of a failed download; download the file again",
     ),
-    (_TEXT + _BOM + rb"\s*\{|(?:\xff\xfe|\xfe\xff)[\s\0]*\{", "folders.read_index"),
-    (_TEXT + rb'.*"weight_map"', "folders.read_index"),  # which says where it stops being JSON
+    (_TEXT + _BOM + rb"\s*\{|(?:\xff\xfe|\xfe\xff)[\s\0]*\{", "shard_index.read"),
+    (_TEXT + rb'.*"weight_map"', "shard_index.read"),  # which says where it stops being JSON
     (
         rb"[\xd8-\xda]\x5e\x3a\x7f",
         "an encrypted MindSpore checkpoint; load it in MindSpore with its key, and save it without",

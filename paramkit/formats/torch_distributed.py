@@ -11,9 +11,9 @@ from paramkit.formats.binary.spans import Span
 from paramkit.formats.binary.tensors import Refusal, checked_shape
 from paramkit.formats.binary.zips import Archive
 from paramkit.formats.contents import Contents
-from paramkit.formats.folders import member_path
 from paramkit.formats.pickles.builder import Builder
 from paramkit.formats.pickles.graph import Call
+from paramkit.formats.shard_index import member_path
 from paramkit.formats.torch_file import parsing, zipped_tree
 from paramkit.formats.torch_tensors import dtype_of
 from paramkit.sources.array import zeros

@@ -6,7 +6,8 @@ from safetensors.numpy import save_file
 
 from paramkit.errors import FormatError, NotFoundError
 from paramkit.formats import detect
-from paramkit.formats.folders import preferred_weights, shard_names
+from paramkit.formats.folders import preferred_weights
+from paramkit.formats.shard_index import shard_names
 from tests.formats.helpers import assert_same, noise, read, refused, write
 
 INDEX = "model.safetensors.index.json"

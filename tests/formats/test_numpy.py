@@ -8,7 +8,7 @@ import pytest
 
 from paramkit.errors import FormatError
 from paramkit.formats import detect
-from paramkit.formats.binary import decoded
+from paramkit.formats.binary import blocks, decoded, passes
 from paramkit.formats.contents import Placeholder
 from paramkit.sources import engine
 from paramkit.sources.stored import FileSource
@@ -73,11 +73,13 @@ def test_numpy_loads_what_is_written(tmp_path):
 @pytest.fixture
 def compressed(tmp_path, monkeypatch):
     """A member that is many times the size of every buffer, and a count of the bytes decoded."""
-    for name, size in {"_BLOCK": 1 << 14, "_STAGED": 1 << 15, "_KEPT": 1 << 17}.items():
-        monkeypatch.setattr(decoded, name, size)
+    monkeypatch.setattr(blocks, "_BLOCK", 1 << 14)
+    monkeypatch.setattr(decoded, "_STAGED", 1 << 15)
+    for module in decoded, passes:
+        monkeypatch.setattr(module, "KEPT_BYTES", 1 << 17)
     monkeypatch.setattr(engine, "SLAB_BYTES", 1 << 15)
-    array, sizes, advance = noise(1024, 512), [], decoded._Pass.advance
-    monkeypatch.setattr(decoded._Pass, "advance", lambda *args: sizes.append(n := advance(*args)) or n)
+    array, sizes, advance = noise(1024, 512), [], passes.Pass.advance
+    monkeypatch.setattr(passes.Pass, "advance", lambda *args: sizes.append(n := advance(*args)) or n)
     np.savez_compressed(tmp_path / "a.npz", w=array)
     return array, read(tmp_path / "a.npz")["w"], sizes
 

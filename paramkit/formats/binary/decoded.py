@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import threading
 import weakref
 import zlib
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from paramkit.errors import storage_error
+from paramkit.formats.binary.blocks import Decoder, blocks_of
+from paramkit.formats.binary.passes import KEPT_BYTES, Pass, Passes
 from paramkit.formats.binary.spans import Span
 from paramkit.sources import threads
 from paramkit.sources.array import order_of
@@ -24,77 +23,7 @@ from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array, DType, dtype_named
 from paramkit.values.regions import Region, Shape, dense_strides, whole
 
-Decoder: TypeAlias = Callable[[Iterator[bytes]], Iterator[bytes]]
-
-_FIRST_BLOCK = 1 << 14  # reading only a header should decode little
-_BLOCK = 1 << 20
 _STAGED = 4 << 20
-_KEPT = 20 << 20  # behind the decoder, for threads that arrive out of turn
-_OPEN_PASSES = 4
-
-
-def inflate(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    decoder = zlib.decompressobj(-zlib.MAX_WBITS)
-    for block in blocks:
-        most = max(len(block), _FIRST_BLOCK)
-        while not decoder.eof and (decoded := decoder.decompress(block, most)):
-            yield decoded
-            block, most = decoder.unconsumed_tail, _BLOCK
-
-
-def utf8_to_latin1(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Before protocol 3, pickle writes bytes as text."""
-    return (text.encode("latin1") for text in codecs.iterdecode(blocks, "utf-8"))
-
-
-def blocks_of(span: Span) -> Iterator[bytes]:
-    offset, size = 0, _FIRST_BLOCK
-    while size := min(size, span.size - offset):
-        yield span.read(offset, size)
-        offset, size = offset + size, _BLOCK
-
-
-def check_crc(span: Span, expected: int, what: str) -> None:
-    crc = 0
-    for block in blocks_of(span):
-        crc = zlib.crc32(block, crc)
-    if crc != expected:
-        raise span.file.damaged(f"damaged: {what} does not match its CRC checksum; copy or download it again")
-
-
-class _Pass:
-    """One run of a decoder, with the blocks that it gave last."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self.blocks = blocks
-        self.kept: deque[bytes] = deque()
-        self.start = self.stop = 0
-
-    def advance(self, needed_from: int) -> int:
-        block = next(self.blocks)
-        self.kept.append(block)
-        self.stop += len(block)
-        while self.stop - self.start > _KEPT and self.start + len(self.kept[0]) <= needed_from:
-            self.start += len(self.kept.popleft())
-        return len(block)
-
-
-class Passes:
-    """The unfinished passes over one file. Only the latest few are kept, which bounds memory."""
-
-    def __init__(self) -> None:
-        self._passes: dict[object, _Pass] = {}
-        self._lock = threading.Lock()
-
-    def take(self, key: object) -> _Pass | None:
-        with self._lock:
-            return self._passes.pop(key, None)
-
-    def keep(self, key: object, unfinished: _Pass) -> None:
-        with self._lock:
-            self._passes[key] = unfinished
-            if len(self._passes) > _OPEN_PASSES:
-                del self._passes[next(iter(self._passes))]
 
 
 class _TrialDecoding:
@@ -153,16 +82,11 @@ class Decoded:
     def _decode(self, start: int, stop: int) -> bytes:
         current = self._passes.take(self)
         if current is None or start < current.start:
-            current = _Pass(self._blocks())
+            current = Pass(self._blocks())
         while current.stop < stop:
             self._wasted += current.advance(start)
         self._passes.keep(self, current)
-        parts, offset = [], current.start
-        for block in current.kept:
-            if offset < stop and offset + len(block) > start:
-                parts.append(memoryview(block)[max(start - offset, 0) : stop - offset])
-            offset += len(block)
-        return b"".join(parts)
+        return current.read(start, stop)
 
     def _blocks(self) -> Iterator[bytes]:
         """The last block is handed out only if the whole has the right size and checksum."""
@@ -182,7 +106,7 @@ class Decoded:
         )
 
     def _spill_if_wasteful(self) -> File | None:
-        if self.spilled is None and self._wasted > 2 * max(self.size, _KEPT):
+        if self.spilled is None and self._wasted > 2 * max(self.size, KEPT_BYTES):
             import tempfile
 
             self._passes.take(self)

@@ -4,7 +4,9 @@ import struct
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-from paramkit.formats.binary.decoded import Decoded, Passes, check_crc, inflate
+from paramkit.formats.binary.blocks import check_crc, inflate
+from paramkit.formats.binary.decoded import Decoded
+from paramkit.formats.binary.passes import Passes
 from paramkit.formats.binary.spans import Cursor, Span
 from paramkit.formats.contents import MAX_ENTRIES
 from paramkit.values.names import printable

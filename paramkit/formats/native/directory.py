@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 import msgspec
 
 from paramkit.errors import NotFoundError, ParamkitError, StorageError, storage_error
-from paramkit.formats import atomic
+from paramkit.formats import atomic, folders
 from paramkit.formats.native import checksums, index
 from paramkit.formats.native.index import Generation, Index, OwnFile, Stamp
 from paramkit.sources.file import File
@@ -24,14 +24,12 @@ def check_usable(folder: str) -> None:
 
 def rival(folder: str) -> str | None:
     """A file with one of the usual names for weights, which other libraries would read in place of the manifest."""
-    from paramkit.formats.folders import usual_weights
-
-    return next(iter(usual_weights(folder)), None)
+    return next(iter(folders.usual_weights(folder)), None)
 
 
 def check_no_rival(folder: str) -> None:
     if name := rival(folder):
-        file = os.path.join(folder, name if name.endswith(".safetensors") else "model.safetensors")
+        file = os.path.join(folder, name if name.endswith(".safetensors") else folders.SINGLE)
         raise StorageError(
             f"{printable(folder)} already holds {name}, which other libraries would go on reading, so nothing was "
             f"written; save one file to {printable(file)}, or choose another folder for a sharded checkpoint"

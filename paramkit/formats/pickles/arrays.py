@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paramkit.formats.binary import typestrings
-from paramkit.formats.binary.decoded import Decoded, utf8_to_latin1
+from paramkit.formats.binary.blocks import utf8_to_latin1
+from paramkit.formats.binary.decoded import Decoded
 from paramkit.formats.binary.spans import Span
 from paramkit.formats.binary.tensors import Refusal, checked_shape
 from paramkit.formats.pickles.graph import PAYLOAD, Call, Global

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from paramkit.errors import FormatError, StorageError
-from paramkit.formats.binary.decoded import Passes
+from paramkit.formats.binary.passes import Passes
 from paramkit.formats.binary.tensors import Refusal, Refused
 from paramkit.formats.contents import MAX_HEADER_BYTES, Budget, Placeholder
 from paramkit.formats.pickles import objects
