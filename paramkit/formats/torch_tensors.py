@@ -11,6 +11,7 @@ from paramkit.formats.binary.spans import Span
 from paramkit.formats.binary.tensors import Recoded, Refusal
 from paramkit.formats.pickles.builder import Builder, Maker, first_argument
 from paramkit.formats.pickles.graph import PERSISTENT, Call, Global
+from paramkit.formats.torch_sparse import Coordinates
 from paramkit.sources.base import Source
 from paramkit.sources.composite import cast
 from paramkit.values.dtypes import NAMES, DType, dtype_named
@@ -176,6 +177,16 @@ def _refuse(call: Call, builder: Builder) -> Source:
     return builder.refused(tensors.checked_shape(builder.resolve(shape)), dtype, _REFUSED[name])
 
 
+def _sparse(call: Call, builder: Builder) -> Source:
+    indices, values, shape = (builder.resolve(part) for part in call.args[1][:3])
+    if isinstance(shape, Source):  # a compressed layout, which has two tensors of indices
+        return _refuse(call, builder)
+    shape = tensors.checked_shape(shape)
+    if not Coordinates.can_hold(shape, indices, values):
+        return _refuse(call, builder)
+    return builder.named(Coordinates(builder.file, shape, indices, values))
+
+
 WRAPPERS: dict[str, Maker] = {
     "torch._utils._rebuild_parameter": first_argument,
     "torch._utils._rebuild_parameter_with_state": first_argument,
@@ -187,4 +198,5 @@ WRAPPERS: dict[str, Maker] = {
     "torch.nn.parameter.Parameter": _variable,
     "torch.autograd.variable.Variable": _variable,
     **{f"torch._utils.{name}": _refuse for name in _REFUSED},
+    "torch._utils._rebuild_sparse_tensor": _sparse,
 }

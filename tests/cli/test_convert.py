@@ -136,12 +136,13 @@ def test_step_counts_are_not_rounded(run):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_zip_without_crcs_and_with_a_sparse_tensor(run):
     import torch
 
     torch.serialization.set_crc32_options(False)
     try:
-        torch.save({"w": torch.ones(2), "s": torch.eye(2).to_sparse()}, "s.pt")
+        torch.save({"w": torch.ones(2), "s": torch.eye(2).to_sparse_csr()}, "s.pt")
         torch.save({"w": torch.ones(2)}, "w.pt")
     finally:
         torch.serialization.set_crc32_options(True)

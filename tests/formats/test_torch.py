@@ -185,7 +185,7 @@ def test_tensors_inside_other_objects_are_exposed(torch, save):
 @pytest.mark.parametrize("kind", ["sparse", "sparse tensor", "quantised", "meta", "nested"])
 def test_tensors_with_no_dense_values_are_refused_by_name(torch, save, kind, zipped):
     tensor = {
-        "sparse": lambda: torch.eye(2).to_sparse(),
+        "sparse": lambda: torch.eye(2).to_sparse_csc(),
         "sparse tensor": lambda: torch.eye(2).to_sparse_csr(),
         "nested": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(3)]),
         "quantised": lambda: torch.quantize_per_tensor(torch.eye(2), 0.1, 0, torch.qint8),
@@ -200,6 +200,37 @@ def test_tensors_with_no_dense_values_are_refused_by_name(torch, save, kind, zip
             pk.load(path, into)
     assert not target["dense"].any()
     assert pk.load(path, ignore="layer.w")["dense"].tolist() == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("zipped", [True, False])
+def test_sparse_coo_tensors_are_read_as_dense(torch, save, zipped):
+    dense = torch.arange(60.0).reshape(4, 5, 3) * (torch.arange(20).reshape(4, 5, 1) % 3 == 0)
+    tensors = {
+        "elements": dense.to_sparse(),
+        "rows": dense.bfloat16().to_sparse(2),
+        "mask": dense.bool().to_sparse(),
+        "repeats": torch.sparse_coo_tensor([[3, 0, 3, 1], [1, 2, 1, 0]], [1, 2, 4, 8], (4, 3)),
+        "zeros": torch.zeros(4, 3).to_sparse(),
+        "parameter": torch.nn.Parameter(dense.to_sparse(1)),
+    }
+    path = save(tensors, _use_new_zipfile_serialization=zipped)
+    expected = arrays({name: tensor.detach().to_dense() for name, tensor in tensors.items()})
+    assert_same(pk.load(path), expected)
+    with pk.open(path) as opened:
+        for name, source in opened.items():
+            assert_same(np.asarray(source[1:, 1:3].T), expected[name][1:, 1:3].T)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("index", [-1, 3])
+def test_a_sparse_index_out_of_range_is_refused_before_any_write(torch, save, index):
+    path = save({"a": torch.ones(2), "w": torch.sparse_coo_tensor([[index]], [1.0], (3,), check_invariants=False)})
+    target = {"a": np.zeros(2, "f4"), "w": np.zeros(3, "f4")}
+    with pytest.raises(ParamkitError, match="w has indices outside its shape"):
+        pk.load(path, target)
+    assert not target["a"].any()
+    assert pk.load(path, ignore="w")["a"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

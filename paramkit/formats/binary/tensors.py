@@ -21,23 +21,33 @@ class Refusal(Exception):
     """Why an entry cannot be read, as the end of a sentence. Whoever knows the entry's name reports it."""
 
 
-class Refused(Source):
-    """An entry that is listed, and raises when it is used. Its reader sets `name` once that is known."""
+class Fallible(Source):
+    """An entry that is listed, and may raise when it is used. Its reader sets `name` once that is known."""
 
-    __slots__ = ("name", "problem", "_file")
+    __slots__ = ("name", "_file")
+
+    def __init__(self, file: File, shape: Shape, dtype: DType, convention: str) -> None:
+        super().__init__(shape, dtype, convention)
+        self.name, self._file = "", file
+
+    def _error(self, problem: str) -> FormatError:
+        return self._file.damaged(f"{shown(self.name)} {problem}, or leave it out by ignore=")
+
+
+class Refused(Fallible):
+    """One that always raises."""
+
+    __slots__ = ("problem",)
 
     def __init__(self, file: File, shape: Shape, dtype: DType, convention: str, problem: str) -> None:
-        super().__init__(shape, dtype, convention)
-        self.name, self.problem, self._file = "", problem, file
-
-    def _error(self) -> FormatError:
-        return self._file.damaged(f"{shown(self.name)} {self.problem}, or leave it out by ignore=")
+        super().__init__(file, shape, dtype, convention)
+        self.problem = problem
 
     def inputs(self, region: Region) -> Iterable[tuple[Source, Region]]:
-        raise self._error()
+        raise self._error(self.problem)
 
     def read(self, region: Region, out: Array) -> NoReturn:
-        raise self._error()
+        raise self._error(self.problem)
 
 
 def checked_shape(shape: Any) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from paramkit.errors import FormatError, StorageError
 from paramkit.formats.binary.passes import Passes
-from paramkit.formats.binary.tensors import Refusal, Refused
+from paramkit.formats.binary.tensors import Fallible, Refusal, Refused
 from paramkit.formats.contents import MAX_HEADER_BYTES, Budget, Placeholder
 from paramkit.formats.pickles import objects
 from paramkit.formats.pickles.graph import DICT, MISSHAPEN, PAYLOAD, Call, Global
@@ -37,7 +37,7 @@ class Builder:
         self._makers: Mapping[str, Maker] = {}
         self._finder = objects.TensorFinder(())
         self._failed_at: list[Hashable] = []
-        self._has_refused = False
+        self._has_fallible = False
 
     def tree(self, root: Any, tensor_makers: Mapping[str, Maker], path: tuple[Hashable, ...] = ()) -> Any:
         """`root` as a plain tree. `path` is its place in the checkpoint."""
@@ -55,14 +55,18 @@ class Builder:
             problem = f"is malformed: {printable(str(error)[:200])}"
         raise self.file.damaged(f"{shown(dotted((*path, *reversed(self._failed_at))))} {problem}")
 
-    def refused(self, shape: Shape, dtype: DType, problem: str) -> Refused:
+    def refused(self, shape: Shape, dtype: DType, problem: str) -> Fallible:
         """A torch tensor whose values cannot be given, which must not hide the others."""
-        self._has_refused = True
-        return Refused(self.file, shape, dtype, "torch", problem)
+        return self.named(Refused(self.file, shape, dtype, "torch", problem))
+
+    def named(self, source: Fallible) -> Fallible:
+        """`source`, which is told its name once the tree is built."""
+        self._has_fallible = True
+        return source
 
     def _with_names(self, tree: Any, path: tuple[Hashable, ...]) -> Any:
-        for place, node in nodes(tree, path) if self._has_refused else ():
-            if isinstance(node, Refused):
+        for place, node in nodes(tree, path) if self._has_fallible else ():
+            if isinstance(node, Fallible):
                 node.name = node.name or dotted(place)
         return tree
 
