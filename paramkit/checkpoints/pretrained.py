@@ -9,7 +9,7 @@ from contextlib import suppress
 from paramkit.checkpoints import background, native
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.errors import FormatError, NotFoundError, OptionError, StorageError
-from paramkit.formats import atomic, folders, shard_index, writing
+from paramkit.formats import atomic, folders, open_files, shard_index, writing
 from paramkit.formats.native import directory, index
 from paramkit.formats.native import writer as file_writer
 from paramkit.formats.native.notes import NotedContents
@@ -92,6 +92,7 @@ def _listed(folder: str) -> set[str]:
 def _remove_all_but(folder: str, kept: set[str]) -> None:
     for name in os.listdir(folder):
         if _WEIGHTS.fullmatch(name) and name not in kept:
+            open_files.release(os.path.join(folder, name))
             os.unlink(os.path.join(folder, name))
 
 

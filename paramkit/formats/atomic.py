@@ -13,9 +13,11 @@ from typing import BinaryIO
 import xxhash
 
 from paramkit.errors import ParamkitError, StorageError, storage_error
+from paramkit.formats import open_files
 
 _TEMPORARY = re.compile(r"\.paramkit-([0-9a-f]{8})-[0-9a-f]{16}\.tmp")
 _ABANDONED_SECONDS = 24 * 3600
+_RENAME_SECONDS = 600
 
 
 @contextmanager
@@ -31,9 +33,10 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             with stream:
                 yield stream
                 stream.flush()
-                os.fsync(stream.fileno())
+                _sync(stream.fileno())
                 if sys.platform == "win32":  # which renames no open file
                     stream.close()
+                open_files.release(target)
                 os.replace(temporary, target)
         except BaseException:
             with suppress(OSError):
@@ -44,6 +47,15 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise storage_error(path, error) from error
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # whose fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system has this
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def _mode_of(target: str) -> int | None:
@@ -73,9 +85,9 @@ def _create(folder: str, mode: int | None) -> tuple[str, BinaryIO]:
 
 
 def _lock(stream: BinaryIO) -> bool | None:
-    """None where there are no locks. Windows needs none, as it deletes no open file."""
+    """None where there are no locks."""
     if sys.platform == "win32":
-        return True
+        return None
     import fcntl
 
     try:
@@ -88,16 +100,22 @@ def _lock(stream: BinaryIO) -> bool | None:
 
 
 def _remove_stale(folder: str) -> None:
-    """Locks may not reach other machines, so their files are left for a day."""
     with suppress(PermissionError), os.scandir(folder) as entries:
         for entry in entries:
             if (found := _TEMPORARY.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
                 with suppress(OSError):
-                    with open(entry.path, "rb") as stream:
-                        locked = _lock(stream)
-                    is_old = time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
-                    if (locked and found[1] == _host()) or (locked is not False and is_old):
+                    if _is_stale(entry, is_local=found[1] == _host()):
                         os.unlink(entry.path)
+
+
+def _is_stale(entry: os.DirEntry[str], is_local: bool) -> bool:
+    """Locks may not reach other machines, so their files are left for a day."""
+    age = time.time() - entry.stat().st_mtime
+    if sys.platform == "win32":  # which deletes no open file, so only one that is closed for its rename is at risk
+        return age > (_RENAME_SECONDS if is_local else _ABANDONED_SECONDS)
+    with open(entry.path, "rb") as stream:
+        locked = _lock(stream)
+    return bool(locked and is_local) or (locked is not False and age > _ABANDONED_SECONDS)
 
 
 def sync_folder(folder: str) -> None:
@@ -105,6 +123,6 @@ def sync_folder(folder: str) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from paramkit.errors import FormatError
-from paramkit.formats import folders, safetensors
+from paramkit.formats import open_files, safetensors
 from paramkit.formats.contents import MAX_HEADER_BYTES, Contents
 from paramkit.sources.file import File
 from paramkit.values.collector import collector_paused
@@ -17,16 +17,20 @@ _SHORTEST_HEAD = 16
 def read(path: str | os.PathLike[str]) -> Contents:
     if not os.path.isfile(path):
         if os.path.isdir(path):
+            from paramkit.formats import folders
+
             return read(folders.weights_in(path))
         if os.path.exists(path):  # opening a pipe would wait for ever
             raise FormatError(f"{printable(os.fspath(path))}: not a regular file; save its bytes to one first")
     file = File(path)
     try:
         with collector_paused():
-            return reader_for(file)(file)
+            contents = reader_for(file)(file)
     except BaseException:
         file.close()
         raise
+    open_files.remember(contents.files)
+    return contents
 
 
 def reader_for(file: File) -> Callable[[File], Contents]:

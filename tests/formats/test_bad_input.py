@@ -96,7 +96,9 @@ def test_safetensors_imports_no_other_reader(tmp_path):
     code = "import sys; from paramkit.formats import detect; detect.read(sys.argv[1]); print(*sys.modules)"
     path = saved(tmp_path, SAMPLES["safetensors"])
     modules = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
-    assert not any(f"formats.{name}" in modules for name in ("signatures", "binary", "pickles", "folders"))
+    assert not any(
+        f"formats.{name}" in modules for name in ("signatures", "binary", "pickles", "folders", "shard_index")
+    )
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -107,19 +107,32 @@ class Decoded:
 
     def _spill_if_wasteful(self) -> File | None:
         if self.spilled is None and self._wasted > 2 * max(self.size, KEPT_BYTES):
-            import tempfile
-
             self._passes.take(self)
-            try:
-                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                    with open(path := os.path.join(folder, "decoded"), "wb") as stream:
-                        blocks = self._blocks()
-                        while stream.tell() < self.size:
-                            stream.write(next(blocks))
-                    self.spilled = File(path)
-            except OSError as error:
-                raise storage_error(tempfile.gettempdir(), error) from None
+            self.spilled = _temporary_file(self._blocks(), self.size)
         return self.spilled
+
+
+def _temporary_file(blocks: Iterator[bytes], size: int) -> File:
+    import shutil
+    import tempfile
+
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            with open(path := os.path.join(folder, "decoded"), "wb") as stream:
+                while stream.tell() < size:
+                    stream.write(next(blocks))
+            file = File(path)
+    except OSError as error:
+        raise storage_error(tempfile.gettempdir(), error) from None
+    if os.path.exists(folder):  # Windows deletes no open file
+        close = file.close
+
+        def discard() -> None:
+            close()
+            shutil.rmtree(folder, ignore_errors=True)
+
+        weakref.finalize(file, discard)
+    return file
 
 
 class DecodedSource(Source):

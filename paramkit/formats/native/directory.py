@@ -1,15 +1,14 @@
 """Committing a save to a sharded directory, and removing what other saves left there."""
 
 import os
-import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import msgspec
 
 from paramkit.errors import NotFoundError, ParamkitError, StorageError, storage_error
 from paramkit.formats import atomic, folders
-from paramkit.formats.native import checksums, index
+from paramkit.formats.native import checksums, index, locks
 from paramkit.formats.native.index import Generation, Index, OwnFile, Stamp
 from paramkit.sources.file import File
 from paramkit.values.names import listed, printable
@@ -39,26 +38,15 @@ def check_no_rival(folder: str) -> None:
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
     """Creates `folder`, and keeps other saves out of it, as far as the file system has locks."""
-    try:
-        if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-            atomic.sync_folder(os.path.dirname(folder))
-        descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise storage_error(folder, error) from None
-    if descriptor is None:
+    with ExitStack() as held:
+        try:
+            if not os.path.isdir(folder):
+                os.makedirs(folder, exist_ok=True)
+                atomic.sync_folder(os.path.dirname(folder))
+            held.enter_context(locks.exclusive(folder))
+        except OSError as error:
+            raise storage_error(folder, error) from None
         yield
-        return
-    import fcntl
-
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do if a forked child has the descriptor
-        os.close(descriptor)
 
 
 def own_files(folder: str) -> list[OwnFile]:

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from paramkit.errors import FormatError, ParamkitError
-from paramkit.formats import detect
+from paramkit.formats import detect, open_files
 from paramkit.formats.contents import MAX_ENTRIES, MAX_HEADER_BYTES, Contents
 from paramkit.formats.native import checksums, directory, index, manifest
 from paramkit.formats.native.notes import NotedContents
@@ -45,6 +45,7 @@ def read(folder: str, verify: bool) -> Contents:
             f"the path of {rival}, or move that file away to open the sharded one"
         )
     file = _ManifestFile(path)
+    open_files.remember([file])
     try:
         return _contents(file, verify)
     except BaseException:
