@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from paramkit.errors import FormatError
-from paramkit.formats import safetensors
+from paramkit.formats import open_files, safetensors
 from paramkit.formats.contents import MAX_HEADER_BYTES, Contents
 from paramkit.sources.file import File
 from paramkit.values.collector import collector_paused
@@ -25,10 +25,12 @@ def read(path: str | os.PathLike[str]) -> Contents:
     file = File(path)
     try:
         with collector_paused():
-            return reader_for(file)(file)
+            contents = reader_for(file)(file)
     except BaseException:
         file.close()
         raise
+    open_files.remember(contents.files)
+    return contents
 
 
 def reader_for(file: File) -> Callable[[File], Contents]:

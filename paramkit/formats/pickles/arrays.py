@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paramkit.formats.binary import typestrings
-from paramkit.formats.binary.decoded import Decoded, utf8_to_latin1
+from paramkit.formats.binary.blocks import utf8_to_latin1
+from paramkit.formats.binary.decoded import Decoded
 from paramkit.formats.binary.spans import Span
 from paramkit.formats.binary.tensors import Refusal, checked_shape
 from paramkit.formats.pickles.graph import PAYLOAD, Call, Global
@@ -45,8 +46,7 @@ def _typestring(dtype: Call, builder: Builder) -> str:
         code = code.name.rpartition(".")[2]
     if dtype.name != "numpy.dtype" or type(code) is not str or order not in ("<", ">", "|", "="):
         raise Refusal("is malformed: its dtype is not one")
-    if builder.convention == "paddle" and code == "u2":  # Paddle has no uint16, and NumPy no bfloat16
-        code = "bfloat16"
+    code = builder.dtype_aliases.get(code, code)
     return typestrings.RECORD if fields else f"{order}{code[:32]}"
 
 
