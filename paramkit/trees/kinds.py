@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from paramkit.backends import registry
-from paramkit.backends.node import Children, Node, Stateful, set_attributes, set_items
+from paramkit.backends.node import Children, Node, Stateful, is_framework_constant, set_attributes, set_items
 from paramkit.backends.protocol import Backend
 from paramkit.errors import UnsupportedError
 from paramkit.sources.base import Source
@@ -80,7 +80,7 @@ def kind_of(cls: type) -> Kind:
 
 
 def _classify(cls: Any) -> Kind:
-    if issubclass(cls, _CONSTANTS):
+    if issubclass(cls, _CONSTANTS) or is_framework_constant(cls):
         return Leaf.CONSTANT
     if issubclass(cls, Source):
         return Leaf.SOURCE

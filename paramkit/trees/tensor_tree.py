@@ -59,7 +59,8 @@ class TensorTree:
         kinds = {cls: kind_of(cls) for cls in set(map(type, leaves))}
         if strange := {cls for cls, kind in kinds.items() if kind is Leaf.UNSUPPORTED or isinstance(kind, Stateful)}:
             for leaf, path in zip(leaves, structure.paths(), strict=True):
-                if type(leaf) in strange and not _is_in_model(data, path):
+                # A class, such as np.float32, holds no tensors.
+                if type(leaf) in strange and not isinstance(leaf, type) and not _is_in_model(data, path):
                     raise UnsupportedError(
                         f"{_shown(path)} is a {type(leaf).__qualname__}, which is no tensor, container or plain value; "
                         "describe its class with pk.register_node"
