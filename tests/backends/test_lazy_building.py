@@ -213,3 +213,14 @@ def test_gluon_leaves_a_random_pending_initializer_to_paramkit(in_units):
         net(x)
     expected = pk.initialize(mx.gluon.nn.Dense(3, in_units=4), rules={"weight": "normal"})
     np.testing.assert_array_equal(pk.initialize(net)(x).asnumpy(), expected(x).asnumpy())
+
+
+@pytest.mark.needs("mindspore")
+def test_mindspore_does_not_fill_the_called_cell_behind_our_back():
+    import mindspore as ms
+
+    layer, inputs = pk.lazy(lambda: ms.nn.Dense(2, 1), "mindspore"), ms.Tensor(np.ones((1, 2), "float32"))
+    pk.load({"bias": np.ones(1)}, into=layer, allow_missing="weight")
+    with pytest.raises(LazyError, match=r"pk\.initialize"):
+        layer(inputs)
+    assert pk.initialize(layer, rules={"weight": "ones"})(inputs).asnumpy().tolist() == [[3]]

@@ -69,6 +69,36 @@ def test_mindspore_keeps_a_scale_without_affine(name, sizes):
     assert not pk.plan(getattr(ms.nn, name)(*sizes, affine=False, gamma_init=2), ours).ok
 
 
+@pytest.mark.needs("mindspore", "torch")
+@pytest.mark.parametrize(
+    ("name", "sizes", "shape"),
+    [("BatchNorm2d", [3], (2, 3, 2, 2)), ("BatchNorm3d", [3], (2, 3, 1, 2, 2)), ("GroupNorm", [1, 3], (2, 3, 2, 2))],
+)
+def test_a_lazy_mindspore_norm_without_affine_loads(name, sizes, shape):
+    import mindspore as ms
+    import torch
+
+    inputs = np.arange(24, dtype="float32").reshape(shape)
+    ours = getattr(torch.nn, name)(*sizes, affine=False)
+    ours(torch.tensor(inputs))  # moves the running statistics
+    theirs = pk.load(ours, pk.lazy(lambda: getattr(ms.nn, name)(*sizes, affine=False), "mindspore"))
+    expected = ours.eval()(torch.tensor(inputs)).numpy()
+    np.testing.assert_allclose(theirs.set_train(False)(ms.Tensor(inputs)).asnumpy(), expected, atol=1e-5)
+
+
+@pytest.mark.needs("mindspore")
+def test_only_a_fixed_mindspore_scale_is_real_in_a_lazy_model():
+    from mindspore import mint, nn
+
+    def filled(build):
+        return {name for name, p in pk.parameters(pk.lazy(build, "mindspore")).items() if p.initialized}
+
+    assert filled(lambda: nn.InstanceNorm2d(3, affine=False)) == {"gamma", "beta"}
+    assert filled(lambda: pk.lazy(lambda: nn.BatchNorm2d(3, affine=False), "mindspore")) == {"gamma", "beta"}
+    assert filled(lambda: mint.nn.GroupNorm(1, 3, affine=False)) == {"weight", "bias"}
+    assert filled(lambda: nn.BatchNorm2d(3, use_batch_statistics=False)) == set()
+
+
 @pytest.mark.needs("mindspore")
 def test_a_fixed_mindspore_scale_is_filled_by_name():
     from mindspore import nn

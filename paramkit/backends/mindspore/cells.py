@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from mindspore import mint, nn
+from mindspore.common.initializer import One, Zero
 
 from paramkit.backends import registry
 from paramkit.backends.layers import Catalogue, Variant, reordered
@@ -13,6 +14,9 @@ from paramkit.values.role import BOOKKEEPING
 
 # It keeps running statistics, but always normalises by those of its input.
 _INSTANCE_NORM = Variant("instance_norm", (("moving_mean", BOOKKEEPING), ("moving_variance", BOOKKEEPING)))
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
+_INSTANCE_NORMS = (nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
+_FIXABLE_NORMS = (*_BATCH_NORMS, *_INSTANCE_NORMS, nn.GroupNorm, mint.nn.GroupNorm)
 
 
 def _line(kind: str) -> Callable[[Any], Variant]:
@@ -30,6 +34,15 @@ def _has_no_affine(norm: Any) -> bool:
     return str(getattr(norm, "_cell_init_args", "")).count("False") > (
         getattr(norm, "use_batch_statistics", None) is False
     )
+
+
+def fill_fixed_affine(cell: Any) -> None:
+    """No source has the 1 and 0 of a norm with affine=False, so a lazy model keeps them, like computed buffers."""
+    if isinstance(cell, _FIXABLE_NORMS) and _has_no_affine(cell):
+        for name, neutral in [("gamma", One), ("weight", One), ("beta", Zero), ("bias", Zero)]:
+            tensor = getattr(cell, name, None)
+            if tensor is not None and not tensor.requires_grad and isinstance(tensor.init, neutral):
+                tensor.init_data()
 
 
 def _is_fixed_at(tensor: Any, value: int) -> bool:
@@ -61,10 +74,10 @@ _LAYERS = Catalogue(
         **dict.fromkeys((nn.Conv3d, mint.nn.Conv1d, mint.nn.Conv2d, mint.nn.Conv3d), "conv"),
         nn.Conv1dTranspose: _line("conv_transpose"),
         **dict.fromkeys((nn.Conv2dTranspose, nn.Conv3dTranspose, mint.nn.ConvTranspose2d), "conv_transpose"),
-        **dict.fromkeys((nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm), _norm(Variant("batch_norm"))),
+        **dict.fromkeys(_BATCH_NORMS, _norm(Variant("batch_norm"))),
         nn.BatchNorm3d: _norm(Variant("batch_norm"), inside="bn2d"),
         **dict.fromkeys((mint.nn.BatchNorm1d, mint.nn.BatchNorm2d, mint.nn.BatchNorm3d), "batch_norm"),
-        **dict.fromkeys((nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d), _norm(_INSTANCE_NORM)),
+        **dict.fromkeys(_INSTANCE_NORMS, _norm(_INSTANCE_NORM)),
         **dict.fromkeys((nn.LayerNorm, mint.nn.LayerNorm), "layer_norm"),
         nn.GroupNorm: _norm(Variant("group_norm")),
         mint.nn.GroupNorm: _norm(Variant("group_norm"), "weight", "bias"),
@@ -82,13 +95,20 @@ _LAYERS = Catalogue(
     activation=["nonlinearity"],
 )
 _watch = hook_watch()
+_hook_guard = hook_guard(lambda cell: cell._forward_pre_hook)
+
+
+def _guard(cell: Any, check: Callable[..., None] | None) -> None:
+    """Unless it is marked as initialised, a cell runs its own initialisers before any hook."""
+    _hook_guard(cell, check)
+    vars(cell)["_init_flag"] = check is not None
 
 
 def node(cls: type) -> Node | None:
     if not issubclass(cls, nn.Cell):
         return None
-    guard = hook_guard(lambda cell: cell._forward_pre_hook)
-    return Node(_children, set_attributes, convention="mindspore", layer=_LAYERS.finder(cls), guard=guard, watch=_watch)
+    layer = _LAYERS.finder(cls)
+    return Node(_children, set_attributes, convention="mindspore", layer=layer, guard=_guard, watch=_watch)
 
 
 def _children(cell: Any) -> Children:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import mindspore as ms
 from mindspore.common.initializer import Initializer
 
+from paramkit.backends.mindspore.cells import fill_fixed_affine
 from paramkit.backends.patching import instances_created, intercepted
 from paramkit.errors import LazyError
 from paramkit.values.regions import PartialShape
@@ -60,11 +61,14 @@ def build_lazily(build: Callable[[], Any]) -> Any:
         _not_initializing(),
         intercepted(ms.Parameter, "__init__", _without_values),
         instances_created(ms.Parameter) as created,
+        instances_created(ms.nn.Cell) as cells,
     ):
         model = build()
     # What `set_data` gave is dropped only now, because a table is usually filled first, and frozen after.
     for parameter in list(created.values()):
         _drop_values(parameter)
+    for cell in list(cells.values()):
+        fill_fixed_affine(cell)
     return model
 
 
