@@ -15,6 +15,7 @@ plugins:
             show_bases: false
             heading_level: 3
             merge_init_into_class: true
+            show_if_no_docstring: true
             members_order: source
             filters: ["!^_"]
 nav:
