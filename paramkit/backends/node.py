@@ -11,20 +11,6 @@ Children: TypeAlias = Mapping[Hashable, Any]
 Roles: TypeAlias = Mapping[Any, "Role | Roles"]  # nested where a layer keeps its tensors in sub-modules
 Watch: TypeAlias = Callable[[Sequence[Any], Callable[[Any, Any], None]], AbstractContextManager[Any]]
 
-# The classes of dtypes, devices and the like, by package. They go by name, so that no framework has to be imported.
-_CONSTANTS = {
-    "torch": ("dtype", "device", "layout", "memory_format"),
-    "jax": ("_ScalarMeta",),  # the class of jnp.float32
-    "jaxlib": ("Device",),
-    "mindspore": ("Type",),
-    "paddle": ("dtype", "VarType", "Place"),
-    "mxnet": ("Context",),
-}
-
-
-def is_framework_constant(cls: type) -> bool:
-    return any(base.__qualname__ in _CONSTANTS.get(str(base.__module__).partition(".")[0], ()) for base in cls.__mro__)
-
 
 class Layer(NamedTuple):
     roles: Roles

@@ -105,6 +105,10 @@ class Backend(Protocol):
     def cast(self, out: Array, values: Array) -> None:
         cast_array(out, values)
 
+    def is_constant(self, cls: type) -> bool:
+        """Whether instances are plain values in a tree, as dtypes and devices are."""
+        return False
+
     def node(self, cls: type) -> Node | Stateful | None:
         """How to walk this class, if it is one of the framework's containers, models or optimisers."""
         return None

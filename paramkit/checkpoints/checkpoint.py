@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, NoReturn, Self
 
-from paramkit.checkpoints import hub
 from paramkit.errors import MissingEntryError, ParamkitError, UnsupportedError
 from paramkit.formats import detect
 from paramkit.formats.contents import Contents
@@ -69,6 +68,10 @@ class Checkpoint(Mapping[str, Source]):
     def tie_key(self, name: str) -> Hashable:
         source = self.sources[name]
         return source.identity() if 0 not in source.shape else id(source)
+
+    @property
+    def has_checksums(self) -> bool:
+        return bool(self._deep_check) or self.format in ("paramkit", "sharded")
 
     def verify(self) -> None:
         """Check every checksum that the format carries, and raise FormatError on a mismatch."""
@@ -215,7 +218,11 @@ def open(path: str | os.PathLike[str], *, verify: bool = True) -> Checkpoint:
     """
     if not isinstance(path, str | os.PathLike):
         raise UnsupportedError(f"expected a path, found a {type(path).__qualname__}; for a model, use pk.parameters")
-    local = hub.download(path) if isinstance(path, str) and path.startswith(hub.SCHEME) else os.path.expanduser(path)
+    local: str | os.PathLike[str] = os.path.expanduser(path)
+    if isinstance(path, str) and path.startswith("hf://"):
+        from paramkit.checkpoints import hub
+
+        local = hub.download(path)
     if background := sys.modules.get("paramkit.checkpoints.background"):  # or nothing has been saved
         background.wait_for_path(local)
     contents = _read(os.fspath(local), verify)

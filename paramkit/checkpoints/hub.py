@@ -7,7 +7,6 @@ from typing import Any
 from paramkit.errors import BackendError, NotFoundError, OptionError, StorageError
 from paramkit.values.names import listed, printable
 
-SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*?))?/?")
 
 

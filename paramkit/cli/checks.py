@@ -81,6 +81,5 @@ def _verified(source: str) -> dict[str, Any]:
         nbytes = sum(tensor.nbytes for tensor in tensors)
         discard = Sink(lambda region, values: None)
         copy([(tensor, discard) for tensor in tensors], Meter(progress, nbytes) if progress else None)
-        has_checksums = bool(checkpoint._deep_check) or checkpoint.format in ("paramkit", "sharded")
-        facts = {"format": checkpoint.format, "tensors": len(checkpoint), "bytes": nbytes, "checksums": has_checksums}
-    return {"path": source, "ok": True, **facts}
+        facts = {"format": checkpoint.format, "tensors": len(checkpoint), "bytes": nbytes}
+    return {"path": source, "ok": True, **facts, "checksums": checkpoint.has_checksums}

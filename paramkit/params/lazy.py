@@ -41,7 +41,9 @@ def _refuse_if_lazy(model: Any, *_: Any) -> None:
     """torch would run meta tensors and return garbage."""
     walk = Walk(model)
     if names := [slot.name for slot in walk.tensors if not slot.describe()[2]]:
-        raise LazyError(f"the model cannot run: {listed(names)} has no values; fill it with pk.initialize(model)")
+        raise LazyError(
+            f"the model cannot run: there are no values in {listed(names)}; fill it with pk.initialize(model)"
+        )
     guard(walk)  # it was filled in some other way
 
 

@@ -57,7 +57,9 @@ def trace(model: Any, /, *inputs: Any, **keywords: Any) -> Trace:
     """Call `model` once, in the mode that it is in. NumPy arrays are passed as tensors of its framework."""
     walk = Walk(model, anything=True)
     if not callable(model) or not walk.tensors:
-        raise UnsupportedError(f"expected a model that can be called, found a {type(model).__qualname__}")
+        raise UnsupportedError(
+            f"expected a model that can be called and has tensors, found a {type(model).__qualname__}"
+        )
     names: dict[int, str] = {}
     watched: dict[Watch, list[Any]] = {}
     for place in walk.models:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from paramkit.backends import registry
-from paramkit.backends.node import Children, Node, Stateful, is_framework_constant, set_attributes, set_items
+from paramkit.backends.node import Children, Node, Stateful, set_attributes, set_items
 from paramkit.backends.protocol import Backend
 from paramkit.errors import UnsupportedError
 from paramkit.sources.base import Source
@@ -80,7 +80,7 @@ def kind_of(cls: type) -> Kind:
 
 
 def _classify(cls: Any) -> Kind:
-    if issubclass(cls, _CONSTANTS) or is_framework_constant(cls):
+    if issubclass(cls, _CONSTANTS):
         return Leaf.CONSTANT
     if issubclass(cls, Source):
         return Leaf.SOURCE
@@ -91,6 +91,8 @@ def _classify(cls: Any) -> Kind:
     for backend in registry.active():
         if backend.owns(cls):
             return backend
+        if backend.is_constant(cls):
+            return Leaf.CONSTANT
         if node := backend.node(cls):
             return node
     if issubclass(cls, Mapping):

@@ -35,7 +35,10 @@ def test_inspect_and_backends_import_nothing_heavy(tmp_path):
 def test_ending_early_leaves_no_traceback(tmp_path, ending, status, said):
     pk.save({f"layer{i}.{'w' * 100}": np.ones(1) for i in range(3000)}, tmp_path / "w")
     with subprocess.Popen(
-        [*COMMAND, "inspect", tmp_path / "w"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "inspect", tmp_path / "w"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
     ) as child:
         child.stdout.readline()
         if ending == "pipe":

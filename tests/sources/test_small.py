@@ -30,7 +30,7 @@ def test_an_overflow_names_only_its_own_tensor(tmp_path, arrays):
     arrays["t4"][...], arrays["t8"][...], arrays["t57"][-1, -1], arrays["t12"][...] = np.nan, 1e6, -1e7, np.inf
     pk.save(arrays, tmp_path / "w")
     target = {name: np.zeros(array.shape, "float16") for name, array in arrays.items()}
-    with pytest.raises(pk.LoadError) as caught:
+    with pytest.raises(pk.errors.LoadError) as caught:
         pk.load(tmp_path / "w", into=target)
     assert [problem.partition(":")[0] for problem in caught.value.problems] == ["t8", "t57"]
     assert not any(array.any() for array in target.values())

@@ -101,6 +101,9 @@ class JaxBackend(JaxAttributes, Backend):
     def identity(self, tensor: Any) -> Hashable | None:
         return id(tensor) if is_variable(tensor) else None
 
+    def is_constant(self, cls: type) -> bool:
+        return issubclass(cls, (type(jax.numpy.float32), jax.Device))
+
     def node(self, cls: type) -> Node | None:
         return nodes.node(cls)
 

@@ -87,6 +87,9 @@ class MindSporeBackend(MindSporeAttributes, Backend):
     def memory(self, tensor: Any) -> Array | None:
         return _view(tensor) if tensor.device == "CPU" else None
 
+    def is_constant(self, cls: type) -> bool:
+        return issubclass(cls, ms.Type)
+
     def node(self, cls: type) -> Node | None:
         return cells.node(cls)
 

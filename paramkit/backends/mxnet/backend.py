@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import mxnet as mx
 from mxnet.gluon import Parameter
@@ -88,8 +88,8 @@ class MXNetBackend(MXNetAttributes, Backend):
         shape, dtype, filled = self.describe(tensor)
         if not filled or shape is None or 0 in shape or not host.on_host(array := _arrays(tensor)[0]):
             return id(tensor)
-        start = host.address(array)
-        return start, start + math.prod(shape) * dtype.itemsize, shape, None, dtype
+        start, sizes = host.address(array), cast(Shape, shape)
+        return start, start + math.prod(sizes) * dtype.itemsize, sizes, None, dtype
 
     def memory(self, tensor: Any) -> Array | None:
         array, *copies = _arrays(tensor)
@@ -102,6 +102,9 @@ class MXNetBackend(MXNetAttributes, Backend):
     def wrote(self, tensors: Sequence[Any]) -> None:
         for tensor in tensors:
             host.mark_written(_arrays(tensor)[0])
+
+    def is_constant(self, cls: type) -> bool:
+        return issubclass(cls, mx.Context)
 
     def node(self, cls: type) -> Node | None:
         return blocks.node(cls)

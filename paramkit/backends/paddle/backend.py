@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import paddle
+from paddle.base import core
 from paddle.base.framework import EagerParamBase
 
 from paramkit.backends.node import Node
@@ -135,6 +136,9 @@ class PaddleBackend(PaddleAttributes, Backend):
         for tensor in tensors:
             if tensor._is_initialized():
                 tensor._bump_inplace_version()
+
+    def is_constant(self, cls: type) -> bool:
+        return issubclass(cls, (paddle.dtype, core.VarDesc.VarType, core.Place))
 
     def node(self, cls: type) -> Node | None:
         return layers.node(cls)

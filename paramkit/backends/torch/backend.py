@@ -109,6 +109,9 @@ class TorchBackend(TorchAttributes, Backend):
         if not host.cast(out, values):
             super().cast(out, values)
 
+    def is_constant(self, cls: type) -> bool:
+        return issubclass(cls, torch.dtype | torch.device | torch.layout | torch.memory_format)
+
     def node(self, cls: type) -> Node | Stateful | None:
         return modules.node(cls)
 

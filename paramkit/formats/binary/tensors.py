@@ -104,7 +104,8 @@ class Recoded(Mapped):
 def swap_bytes(out: Array, values: Array) -> None:
     if values.itemsize <= 2:  # not every version of ml_dtypes swaps its own types
         out, values = out.view(f"u{out.itemsize}"), values.view(f"u{out.itemsize}")
-    np.copyto(out, values.byteswap(inplace=True))
+    np.copyto(out, values)
+    out.byteswap(inplace=True)
 
 
 def conjugate(out: Array, values: Array) -> None:
