@@ -9,7 +9,7 @@ from paramkit.attrs import Attrs
 from paramkit.checkpoints.checkpoint import Checkpoint
 from paramkit.checkpoints.edits import Edited
 from paramkit.conventions.tables import CANONICAL, spellings
-from paramkit.formats import writing
+from paramkit.formats import writeback, writing
 from paramkit.formats.writers import WRITERS
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter
@@ -62,14 +62,16 @@ def writer(
     checkpoint: Checkpoint, foreign: str, stored: Mapping[str, Source]
 ) -> Callable[[BinaryIO, Meter | None], None]:
     """Writers find ties by a Source's identity, so every name of a tie gets the one Source in `stored`."""
-    tensors = {checkpoint.tie_key(name): _Counted(source) for name, source in stored.items()}
-    values = {name: tensors[checkpoint.tie_key(name)] for name in checkpoint} | checkpoint.constants
+    keys = {name: checkpoint.tie_key(name) for name in checkpoint}
+    tensors = {keys[name]: _Counted(source) for name, source in stored.items()}
+    values = {name: tensors[key] for name, key in keys.items()} | checkpoint.constants
     tree = Walk(checkpoint.tree, anything=True).skeleton(lambda slot: values[slot.name])
 
     def write(stream: BinaryIO, meter: Meter | None) -> None:
         for tensor in tensors.values():
             tensor.meter = meter
-        WRITERS[foreign].write(tree, stream)
+        with writeback.meanwhile(stream):
+            WRITERS[foreign].write(tree, stream)
 
     return write
 
@@ -86,9 +88,19 @@ class _Counted(View):
 
     def read(self, region: Region, out: Array) -> None:
         self.base.read(region, out)
+        self._count(out)
+
+    def peek(self, region: Region) -> Array | None:
+        values = self.base.peek(region)
+        if values is None or not values.flags.c_contiguous:
+            return None
+        self._count(values)
+        return values
+
+    def _count(self, values: Array) -> None:
         if self.meter and self._left:
             with self._counting:
-                nbytes = min(out.nbytes, self._left)
+                nbytes = min(values.nbytes, self._left)
                 self._left -= nbytes
             self.meter.advance(nbytes)
 

@@ -1,7 +1,9 @@
 """Writing torch's zip format, so that `torch.load` takes it with `weights_only` and with `mmap`."""
 
+import math
 import pickle as op
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from paramkit.formats import writing
@@ -10,8 +12,8 @@ from paramkit.formats.pickles import emit
 from paramkit.formats.torch_tensors import STORAGE_DTYPES
 from paramkit.sources import engine
 from paramkit.sources.base import Source
-from paramkit.values.dtypes import name_of
-from paramkit.values.regions import dense_strides
+from paramkit.values.dtypes import DType, name_of
+from paramkit.values.regions import Shape, dense_strides
 
 _STORAGE_CLASSES = {dtype: name for name, dtype in STORAGE_DTYPES.items()}
 _NO_HOOKS = emit.call(emit.global_named("collections", "OrderedDict"))
@@ -39,18 +41,22 @@ def _leaf_problem(leaf: Any) -> str | None:
 
 
 def _tensor(source: Source, key: str) -> bytes:
-    name = name_of(source.dtype)
+    before, after = _around_key(source.dtype, source.shape)
+    return before + emit.plain(key) + after
+
+
+@lru_cache(maxsize=1024)
+def _around_key(dtype: DType, shape: Shape) -> tuple[bytes, bytes]:
+    """The call that rebuilds a tensor, before and after the key of its storage. Models repeat a few shapes."""
+    name, count = name_of(dtype), math.prod(shape)
     if name in _STORAGE_CLASSES:
-        version, storage, count, dtype = 2, ("torch", _STORAGE_CLASSES[name]), source.size, b""
+        version, storage, stated = 2, ("torch", _STORAGE_CLASSES[name]), b""
     else:
-        version, storage, count = 3, ("torch.storage", "UntypedStorage"), source.nbytes
-        dtype = emit.global_named("torch", name)
-    pid = [emit.plain("storage"), emit.global_named(*storage), *map(emit.plain, (key, "cpu", count))]
-    steps = dense_strides(tuple([max(size, 1) for size in source.shape]), 1)
-    return emit.call(
-        emit.global_named("torch._utils", f"_rebuild_tensor_v{version}"),
-        op.MARK + b"".join(pid) + op.TUPLE + op.BINPERSID,
-        *map(emit.plain, (0, source.shape, steps, False)),
-        _NO_HOOKS,
-        dtype,
-    )
+        version, storage, count = 3, ("torch.storage", "UntypedStorage"), count * dtype.itemsize
+        stated = emit.global_named("torch", name)
+    steps = dense_strides(tuple([max(size, 1) for size in shape]), 1)
+    before = [emit.global_named("torch._utils", f"_rebuild_tensor_v{version}"), op.MARK]
+    before += [op.MARK, emit.plain("storage"), emit.global_named(*storage)]
+    after = [emit.plain("cpu"), emit.plain(count), op.TUPLE, op.BINPERSID]
+    after += [*map(emit.plain, (0, shape, steps, False)), _NO_HOOKS, stated, op.TUPLE, op.REDUCE]
+    return b"".join(before), b"".join(after)

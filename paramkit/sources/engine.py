@@ -8,6 +8,7 @@ import numpy as np
 
 from paramkit.sources import threads
 from paramkit.sources.base import Source, read_small
+from paramkit.sources.composite import part
 from paramkit.sources.file import MAX_BUFFERS, File
 from paramkit.sources.memory import allocate, as_bytes, part_of
 from paramkit.sources.stored import FileSource
@@ -141,8 +142,8 @@ def _file_runs(file: File, reads: list[tuple[int, int, Array]], chunk_bytes: int
         if nbytes > _RUN_BYTES:
             flat = as_bytes(out)
             for skip in range(0, nbytes, chunk_bytes):
-                part = flat[skip : skip + chunk_bytes]
-                yield _Task((index,), part.size, file.read_into, (offset + skip, [part], part.size))
+                chunk = flat[skip : skip + chunk_bytes]
+                yield _Task((index,), chunk.size, file.read_into, (offset + skip, [chunk], chunk.size))
             continue
         if offset != stop or stop - start >= _RUN_BYTES or len(buffers) == MAX_BUFFERS:
             if buffers:
@@ -163,6 +164,9 @@ def materialize(source: Source) -> Array:
 
 
 def stream(source: Source) -> Iterator[Any]:
-    """The row-major bytes of `source`, in bounded slabs."""
+    """The row-major bytes of `source`, in bounded slabs that are only to be read."""
     for region in split(source.shape, SLAB_BYTES // source.dtype.itemsize):
-        yield as_bytes(materialize(source[region]))
+        values = source.peek(region)
+        yield as_bytes(
+            values if values is not None and values.flags.c_contiguous else materialize(part(source, region))
+        )

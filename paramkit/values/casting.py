@@ -6,9 +6,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from paramkit.errors import OptionError
-from paramkit.values.dtypes import Array, DType, Kind, is_numpy_native, limits
+from paramkit.values.dtypes import Array, DType, Kind, bits_dtype, is_numpy_native, limits, name_of
 
 Casting: TypeAlias = Literal["safe", "same_kind"]
+
+_IEEE = ("float16", "bfloat16", "float32", "float64")
+_FEW = 4096
 
 
 def check_casting(casting: str) -> None:
@@ -40,6 +43,12 @@ def first_overflow(values: Array, target: DType) -> Any:
     if not values.size:
         return None
     want = limits(target)
+    if name_of(values.dtype) in _IEEE and values.size > _FEW:
+        # No float is larger than the one with the bits of them all. That takes one pass, and mostly settles it.
+        bits = np.bitwise_or.reduce(values.view(bits_dtype(values.dtype)), axis=None)
+        bound = abs(float(np.array(bits).view(values.dtype)))
+        if want.lowest <= -bound and bound <= want.highest:
+            return None
     if limits(values.dtype).kind == Kind.COMPLEX:
         values = np.stack([values.real, values.imag])
     elif values.dtype == np.float16 or not is_numpy_native(values.dtype):

@@ -1,9 +1,7 @@
 """Writing a file: a safetensors header, and the tensors' bytes in checksummed blocks."""
 
-import ctypes
 import errno
 import os
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
@@ -12,7 +10,7 @@ import msgspec
 import numpy as np
 
 from paramkit.errors import FormatError
-from paramkit.formats import safetensors
+from paramkit.formats import safetensors, writeback
 from paramkit.formats.contents import MAX_ENTRIES, MAX_HEADER_BYTES
 from paramkit.formats.native import checksums
 from paramkit.formats.native.manifest import KEY, Manifest
@@ -20,7 +18,7 @@ from paramkit.sources import threads
 from paramkit.sources.array import ArraySource
 from paramkit.sources.base import Source
 from paramkit.sources.engine import Meter
-from paramkit.sources.memory import as_bytes, libc
+from paramkit.sources.memory import as_bytes
 from paramkit.values.dtypes import name_of
 from paramkit.values.regions import flat_regions, shape_of
 
@@ -141,10 +139,5 @@ class _Output:
             self._stream.seek(offset)
             self._stream.write(data)
             self._stream.flush()
-        if sys.platform == "linux" and len(data) == _RUN_BYTES:
-            _start_writeback(self._stream.fileno(), offset, len(data))
-
-
-def _start_writeback(descriptor: int, offset: int, length: int) -> None:
-    """Lets the disk work while the rest is copied, so that the final fsync has little left to do."""
-    libc().sync_file_range(descriptor, ctypes.c_int64(offset), ctypes.c_int64(length), 2)  # SYNC_FILE_RANGE_WRITE
+        if len(data) == _RUN_BYTES:
+            writeback.start(self._stream, offset, len(data))
