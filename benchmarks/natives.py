@@ -1,5 +1,7 @@
 """How each framework's users do the same work without paramkit."""
 
+import os
+
 import numpy as np
 
 
@@ -83,6 +85,22 @@ def saver(bench, model, path):
     if bench.backend == "mxnet":
         return lambda: model.save_parameters(str(path))
     return lambda: np.savez(path, **model)
+
+
+def bare_write(bench, path):
+    """The disk's limit: as many bytes as the model has, written from one buffer and synced."""
+    size, block = (
+        sum(4 * (inputs + 1) * outputs for inputs, outputs in bench.layers),
+        np.random.default_rng(0).bytes(1 << 22),
+    )
+
+    def write():
+        with open(path, "wb") as file:
+            file.writelines(block[: size - at] for at in range(0, size, len(block)))
+            file.flush()
+            os.fsync(file.fileno())
+
+    return write
 
 
 def initialiser(backend, kind):

@@ -4,7 +4,7 @@ import os
 
 import paramkit as pk
 from benchmarks.inputs import USUAL
-from benchmarks.natives import natives, settle
+from benchmarks.natives import bare_write, natives, settle
 from tests.support.loaders import SUFFIXES, load_natively, save_natively
 
 SIZES = USUAL
@@ -28,7 +28,7 @@ def run(bench):
         os.sync()
 
     own = {"default saver": lambda: save_natively(kit, model, path)}
-    bench.compare("convert to its own format", lambda: pk.save(model, path), own, before=start_afresh)
+    bench.compare("convert to its own format", lambda: pk.save(model, path), own, bare_write(bench, path), start_afresh)
 
 
 def _arrived(bench, model, path):

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 import paramkit as pk
 from benchmarks.inputs import EVERY, USUAL
-from benchmarks.natives import saver
+from benchmarks.natives import bare_write, saver
 
 SIZES = EVERY
 
@@ -21,13 +21,6 @@ def run(bench):
         peers["safetensors"] = lambda: save_file(model.state_dict(), folder / "peer")
     elif bench.backend == "numpy":
         peers["safetensors"] = lambda: safetensors.numpy.save_file(model, folder / "peer")
-    arrays = list(bench.weights().values())
-
-    def write_and_sync():
-        with open(folder / "limit", "wb") as file:
-            file.writelines(arrays)
-            file.flush()
-            os.fsync(file.fileno())
 
     def start_afresh():
         """Nobody pays for another's unwritten pages, or for freeing an old file."""
@@ -38,9 +31,12 @@ def run(bench):
         os.sync()
 
     pending = []
-    bench.compare("save", lambda: pk.save(model, folder / "w"), peers, write_and_sync, start_afresh)
+    bench.compare(
+        "save", lambda: pk.save(model, folder / "w"), peers, bare_write(bench, folder / "limit"), start_afresh
+    )
     if bench.size not in (*USUAL, "smoke"):
         return
+    arrays = list(bench.weights().values())
     bench.compare(
         "stall of wait=False",
         lambda: pending.append(pk.save(model, folder / "w", wait=False)),

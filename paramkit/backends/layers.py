@@ -82,7 +82,7 @@ def layer_of(roles: Spellings, fields: Fields) -> Layer:
         found = ((name, _setting(model, field)) for name, places in fields.items() for field in places)
         return {name: value for name, value in found if value is not None}
 
-    return Layer(nested, settings)
+    return Layer(nested, settings if fields else lambda _: {})
 
 
 def restacked(roles: Roles, axes: int) -> Roles:

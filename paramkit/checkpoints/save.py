@@ -12,7 +12,7 @@ from paramkit.checkpoints.checkpoint import Checkpoint, LiveCheckpoint
 from paramkit.errors import OptionError, UnsupportedError
 from paramkit.formats import atomic
 from paramkit.formats.native import writer
-from paramkit.formats.writers import WRITERS
+from paramkit.formats.writers import NOT_WRITTEN, WRITERS
 from paramkit.params.agreement import agreed
 from paramkit.sources import integrity
 from paramkit.sources.engine import Meter, Progress
@@ -91,6 +91,11 @@ def foreign_format(path: str, format: str | None) -> str | None:
     """The foreign format that `format`, or else the suffix, asks for."""
     if format is None:
         suffix = os.path.splitext(path)[1].lower()
+        if suffix in NOT_WRITTEN:
+            raise OptionError(
+                f"paramkit does not write {suffix} files; choose another suffix, such as .safetensors or .npz, "
+                "or name the format that this one is to hold"
+            )
         return next((name for name, known in WRITERS.items() if suffix in known.suffixes), None)
     if format not in FORMATS:
         raise OptionError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")

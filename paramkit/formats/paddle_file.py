@@ -3,7 +3,7 @@
 import pickle as op
 import struct
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,9 +19,9 @@ from paramkit.sources import engine
 from paramkit.sources.base import Source
 from paramkit.sources.file import File
 from paramkit.sources.views import View
-from paramkit.values.dtypes import Array, name_of
+from paramkit.values.dtypes import Array, DType, name_of
 from paramkit.values.names import shown
-from paramkit.values.regions import Region
+from paramkit.values.regions import Region, Shape
 
 _NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
@@ -148,17 +148,21 @@ def _key_problem(key: Any) -> str | None:
 
 
 def _array(source: Source) -> Iterator[Any]:
-    """As NumPy pickles an array, under the module name that both NumPy 1 and 2 know."""
-    typestring = "<u2" if name_of(source.dtype) == "bfloat16" else source.dtype.str
-    dtype = emit.call(emit.global_named("numpy", "dtype"), *map(emit.plain, (typestring[1:], False, True)))
-    dtype += emit.plain((3, typestring[0], None, None, None, -1, -1, 0)) + op.BUILD
-    yield emit.call(
+    yield _before_bytes(source.dtype, source.shape) + op.BINBYTES8 + struct.pack("<Q", source.nbytes)
+    yield from engine.stream(source)
+    yield op.TUPLE + op.BUILD
+
+
+@lru_cache(maxsize=1024)
+def _before_bytes(dtype: DType, shape: Shape) -> bytes:
+    """As NumPy pickles an array, under the module name that both NumPy 1 and 2 know. Models repeat a few shapes."""
+    typestring = "<u2" if name_of(dtype) == "bfloat16" else dtype.str
+    stated = emit.call(emit.global_named("numpy", "dtype"), *map(emit.plain, (typestring[1:], False, True)))
+    stated += emit.plain((3, typestring[0], None, None, None, -1, -1, 0)) + op.BUILD
+    blank = emit.call(
         emit.global_named("numpy.core.multiarray", "_reconstruct"),
         emit.global_named("numpy", "ndarray"),
         emit.plain((0,)),
         op.SHORT_BINBYTES + b"\1b",
     )
-    yield op.MARK + emit.plain(1) + emit.plain(source.shape) + dtype + emit.plain(False)
-    yield op.BINBYTES8 + struct.pack("<Q", source.nbytes)
-    yield from engine.stream(source)
-    yield op.TUPLE + op.BUILD
+    return blank + op.MARK + emit.plain(1) + emit.plain(shape) + stated + emit.plain(False)

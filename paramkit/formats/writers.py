@@ -36,3 +36,5 @@ WRITERS = {
     "flax": Writer((".msgpack",), "linen", "flax_writer", also_holds="nnx"),
     "npz": Writer((".npz",), None, "numpy_file"),
 }
+# Suffixes that promise a format, so that a file of another one under them would mislead.
+NOT_WRITTEN = (".npy", ".h5", ".hdf5", ".keras", ".onnx", ".gguf", ".pkl", ".pickle")

@@ -56,6 +56,8 @@ def _write_in_place(writes: Sequence[Write], meter: Meter | None, changed: list[
                 source = cast(source, write.dtype, slot.backend.cast)
             jobs.append((source, memory))
             direct.append(write)
+    if not jobs:
+        return others
     started: set[int] = set()
     try:
         copy(jobs, meter, started)

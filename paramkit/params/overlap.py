@@ -28,10 +28,12 @@ def _by_address(writes: Sequence[Write]) -> list[tuple[Any, Write]]:
 
 def copy_endangered_sources(writes: Sequence[Write]) -> None:
     """Read now any source that lies in memory about to be written."""
-    live = [w for w in writes if type(w.source) is not FileSource and ((o := w.source.origin()) is None or o.extent())]
-    targets = [footprint for footprint, _ in _by_address(writes)] if live else []
-    if not targets:
+    if not any(type(write.identity) is tuple for write in writes):
         return
+    live = [w for w in writes if type(w.source) is not FileSource and ((o := w.source.origin()) is None or o.extent())]
+    if not live:
+        return
+    targets = [footprint for footprint, _ in _by_address(writes)]
     starts = [footprint[0] for footprint in targets]
     ends = list(itertools.accumulate((footprint[1] for footprint in targets), max))
 

@@ -13,7 +13,7 @@ from paramkit.sources.file import MAX_BUFFERS, File
 from paramkit.sources.memory import allocate, as_bytes, part_of
 from paramkit.sources.stored import FileSource
 from paramkit.values.dtypes import Array
-from paramkit.values.regions import Region, shape_of, split
+from paramkit.values.regions import Region, shape_of, split, whole
 
 # Threads meet at the GIL between chunks, so few large ones are quickest. Each thread may stage one or two.
 CHUNK_BYTES = (16 << 20) // max(2, threads.thread_count())
@@ -60,6 +60,8 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
 
     `started` collects the indices of the jobs whose destination may have changed.
     """
+    if not jobs:
+        return
     small: list[int] = []
     large: list[_Task] = []
     chunk_bytes = _chunk_bytes(jobs)
@@ -165,7 +167,8 @@ def materialize(source: Source) -> Array:
 
 def stream(source: Source) -> Iterator[Any]:
     """The row-major bytes of `source`, in bounded slabs that are only to be read."""
-    for region in split(source.shape, SLAB_BYTES // source.dtype.itemsize):
+    is_one_slab = 0 < source.nbytes <= SLAB_BYTES
+    for region in [whole(source.shape)] if is_one_slab else split(source.shape, SLAB_BYTES // source.dtype.itemsize):
         values = source.peek(region)
         yield as_bytes(
             values if values is not None and values.flags.c_contiguous else materialize(part(source, region))

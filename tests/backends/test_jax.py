@@ -103,3 +103,15 @@ def test_a_rule_for_a_stored_sum_holds_for_the_sum(jax):
 
     cell = pk.lazy(lambda: nnx.OptimizedLSTMCell(2, 3, rngs=nnx.Rngs(0)), "jax")
     assert set(pk.initialize(cell, rules={"dense_h.bias": "ones"}).dense_h.bias[...].tolist()) == {1}
+
+
+def test_many_small_arrays_of_one_shape_are_placed_like_the_first(jax):
+    """Past some number they take a compiled way."""
+    arrays = [np.full((3, 7), index, "float32") for index in range(200)]
+    mesh = jax.make_mesh((jax.device_count(),), ("x",))
+    settings = {jax.set_mesh: mesh, jax.transfer_guard: "disallow", jax.default_device: jax.devices()[-1]}
+    for setting, value in settings.items():
+        with setting(value):
+            loaded, wanted = pk.load(arrays, backend="jax"), jax.device_put(arrays[0])
+        assert {(array.sharding, array.committed) for array in loaded} == {(wanted.sharding, wanted.committed)}
+        np.testing.assert_array_equal(loaded, arrays)

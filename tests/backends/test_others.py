@@ -110,3 +110,29 @@ def test_a_fused_mxnet_graph_sees_new_values():
     kit.call(fused, image)  # which folds the norm into a copy of the kernel
     pk.wrap(fused[0].weight).set_data(np.full((16, 16, 3, 3), 2, "float32"))
     np.testing.assert_allclose(kit.call(fused, image), kit.call(built(2), image), rtol=1e-5)
+
+
+@pytest.mark.needs("paddle")
+def test_a_fresh_paddle_optimizer_resumes(tmp_path):
+    import paddle
+
+    def fresh():
+        model = pk.initialize(paddle.nn.Linear(2, 3), force=True)
+        rate = paddle.optimizer.lr.StepDecay(0.1, 1)
+        return {"model": model, "adam": paddle.optimizer.Adam(rate, parameters=model.parameters())}
+
+    def step(state):
+        sum((p**2).sum() for p in state["model"].parameters()).backward()
+        state["adam"].step()
+        state["adam"].clear_grad()
+        state["adam"]._learning_rate.step()
+        return state
+
+    with paddle.utils.unique_name.guard():  # as in a new process
+        first = step(step(fresh()))
+    pk.save(first, tmp_path / "w")
+    with paddle.utils.unique_name.guard():
+        resumed = step(pk.load(tmp_path / "w", into=fresh()))
+        with pytest.raises(ValueError, match="linear_0.w_0_moment1_0"):  # noqa: RUF043
+            pk.load(tmp_path / "w", into=fresh())
+    assert pk.diff(resumed, step(first)).equal

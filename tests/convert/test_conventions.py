@@ -193,3 +193,12 @@ def test_background_saves_and_progress(suffix, tmp_path):
     assert np.array_equal(pk.load(tmp_path / f"w{suffix}")["tied"], ramp(600, 1000))
     assert calls == sorted(calls)
     assert calls[-1] == (w.nbytes + 20, w.nbytes + 20)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".H5", ".onnx", ".pkl"])
+def test_a_suffix_that_promises_another_format_is_refused(suffix, tmp_path):
+    with pytest.raises(ValueError, match=f"does not write {suffix.lower()} files"):
+        pk.save({"w": np.ones(2)}, tmp_path / f"w{suffix}")
+    assert not list(tmp_path.iterdir())
+    pk.save({"w": np.ones(2)}, tmp_path / f"w{suffix}", format="safetensors")
+    assert pk.load(tmp_path / f"w{suffix}")["w"].all()

@@ -135,10 +135,12 @@ def _take_apart(model: Any) -> tuple[list[Any], list[bool], Callable[[list[Any]]
     graph, parameters, others = nnx.split(model, nnx.Param, ...)  # unlike jax.tree, this keeps ties
     leaves, structure = jax.tree.flatten((parameters, others))
     count = len(jax.tree.leaves(parameters))
+    is_annotated = any(p.get_metadata().get("out_sharding") for p in jax.tree.leaves(parameters, is_leaf=is_variable))
 
     def assemble(values: list[Any]) -> Any:
         built = nnx.merge(graph, *structure.unflatten(values))
-        _shard_as_annotated(built)
+        if is_annotated:
+            _shard_as_annotated(built)
         return built
 
     return leaves, [index < count for index in range(len(leaves))], assemble

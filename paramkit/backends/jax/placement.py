@@ -1,7 +1,8 @@
 """Moving JAX arrays, on one device or many, to and from the host."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,8 @@ from paramkit.values.regions import Region, Shape, shape_of
 Bounds = tuple[tuple[int, int], ...]  # a region that can be hashed
 
 _SMALL_BYTES = 1 << 16  # such a tensor is read in one go, and JAX cuts it up
+_USES_BEFORE_COMPILING = 150
+_compiled_copy = jax.jit(jax.numpy.asarray)
 
 
 def sharding_of(value: Any) -> Any:
@@ -93,7 +96,7 @@ def allocate(shape: Shape, dtype: DType, sharding: Any) -> Draft:
             return Draft(((None, out),), finish)
         if sharding is None and math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
             small = np.empty(shape, dtype)
-            return Draft(((None, small),), lambda: jax.numpy.array(small))  # the copy costs less than device_put
+            return Draft(((None, small),), lambda: _put_small(small))
         array = allocate_aligned(shape, dtype)
         return Draft(((None, array),), lambda: _put(array, sharding))
     placed, held = _examined(sharding, shape)
@@ -119,6 +122,19 @@ def _is_streamed(shape: Shape, dtype: DType, sharding: Any) -> bool:
 def _put(array: Array, sharding: Any) -> Any:
     """Waiting keeps staged tensors from piling up behind a slow link."""
     return jax.device_put(array, sharding).block_until_ready()
+
+
+def _put_small(array: Array) -> Any:
+    """A compiled copy takes a fifth of the time of `device_put`, but compiling it for a shape takes that of 150."""
+    if next(_uses(array.shape, array.dtype)) < _USES_BEFORE_COMPILING or not jax.sharding.get_abstract_mesh().empty:
+        return jax.device_put(array)
+    with jax.transfer_guard_host_to_device("allow"):
+        return _compiled_copy(array)
+
+
+@lru_cache(maxsize=1024)
+def _uses(shape: Shape, dtype: DType) -> Iterator[int]:
+    return itertools.count()
 
 
 def _streamed_pieces(shape: Shape, dtype: DType, sharding: Any, placed: Placement, held: dict[Any, int]) -> Draft:

@@ -9,8 +9,8 @@ import paddle
 from paddle.base import core
 from paddle.base.framework import EagerParamBase
 
-from paramkit.backends.node import Node
-from paramkit.backends.paddle import layers, lazy, sharding
+from paramkit.backends.node import Node, Stateful
+from paramkit.backends.paddle import layers, lazy, optimizers, sharding
 from paramkit.backends.paddle.attributes import PaddleAttributes
 from paramkit.backends.protocol import PENDING, Backend, Draft, Spec, footprint
 from paramkit.errors import OptionError, UnsupportedError
@@ -140,8 +140,8 @@ class PaddleBackend(PaddleAttributes, Backend):
     def is_constant(self, cls: type) -> bool:
         return issubclass(cls, (paddle.dtype, core.VarDesc.VarType, core.Place))
 
-    def node(self, cls: type) -> Node | None:
-        return layers.node(cls)
+    def node(self, cls: type) -> Node | Stateful | None:
+        return optimizers.OPTIMIZER if issubclass(cls, paddle.optimizer.Optimizer) else layers.node(cls)
 
     def placement(self, tensor: Any) -> Placement | None:
         return sharding.placement(tensor) if tensor.is_dist() else None
