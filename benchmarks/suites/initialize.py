@@ -4,7 +4,7 @@ import paramkit as pk
 from benchmarks.inputs import EVERY, USUAL
 from benchmarks.natives import initialiser, natives, settle
 
-SIZES = EVERY
+SIZES = [size for size in EVERY if size != "5GB"]
 
 
 def run(bench):

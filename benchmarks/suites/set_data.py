@@ -6,7 +6,7 @@ import paramkit as pk
 from benchmarks.inputs import EVERY
 from benchmarks.natives import assigner, natives, settle
 
-SIZES = EVERY
+SIZES = [size for size in EVERY if size != "5GB"]
 
 
 def run(bench):

@@ -93,8 +93,8 @@ def foreign_format(path: str, format: str | None) -> str | None:
         suffix = os.path.splitext(path)[1].lower()
         if suffix in NOT_WRITTEN:
             raise OptionError(
-                f"paramkit does not write {suffix} files; choose another suffix, such as .safetensors or .npz, "
-                "or name the format that this one is to hold"
+                f"no format has the suffix {suffix!r} among those that paramkit writes; "
+                "use another, such as .safetensors or .npz, or name the format"
             )
         return next((name for name, known in WRITERS.items() if suffix in known.suffixes), None)
     if format not in FORMATS:

@@ -133,10 +133,14 @@ def route_to(structure: optree.PyTreeSpec, places: list[int]) -> Route | int | N
     return found
 
 
-def follow(tree: Any, route: Route | int | None, values: list[Any]) -> Any:
-    """`tree` with `values` in their places. Mutable containers are updated, and only immutable ones rebuilt."""
+def follow(tree: Any, route: Route | int | None, values: list[Any], visited: list[Any]) -> Any:
+    """`tree` with `values` in their places. Mutable containers are updated, and only immutable ones rebuilt.
+
+    `visited` collects the containers on the way.
+    """
     if not isinstance(route, Route):
         return tree if route is None else values[route]
+    visited.append(tree)
     if route.span:
         if type(tree) is tuple:
             return tuple(values[route.span])
@@ -148,7 +152,7 @@ def follow(tree: Any, route: Route | int | None, values: list[Any]) -> Any:
         children = node.children(tree)
         for key, inner in route.inner.items():
             child = children[key]
-            if (successor := follow(child, inner, values)) is not child:
+            if (successor := follow(child, inner, values, visited)) is not child:
                 changes[key] = successor
     return node.update(tree, changes) if changes else tree
 
@@ -163,7 +167,7 @@ def put(tree: Any, changes: Mapping[KeyPath, Any]) -> Any:
         for key in path[:-1]:
             route = route.inner.get(key) or route.inner.setdefault(key, Route())
         route.direct[path[-1]] = index
-    return follow(tree, top, list(changes.values()))
+    return follow(tree, top, list(changes.values()), [])
 
 
 def is_assignable(tree: Any, path: KeyPath) -> bool:

@@ -137,25 +137,23 @@ class TensorTree:
         return self._data
 
     def _put(self, tensors: list[Any], old: list[Any]) -> Any:
+        visited: list[Any] = []
         try:
-            self._data = follow(self._data, self._route, tensors)
+            self._data = follow(self._data, self._route, tensors, visited)
         except (TypeError, AttributeError) as error:
-            self._data = follow(self._data, self._route, old or [None] * len(tensors))
+            self._data = follow(self._data, self._route, old or [None] * len(tensors), [])
             raise UnsupportedError(
                 f"a container refused its tensor: {error}; to change a model, use pk.load"
             ) from error
-        leaves = leaves_if_alike(self._data, self._structure)
-        if leaves and not all(map(operator.is_, tensors, self._tensors_among(leaves))) and self._repeats_a_container():
-            self._data = follow(self._data, self._route, old or [None] * len(tensors))
+        if len(set(map(id, visited))) < len(visited) and not self._holds(tensors):
+            self._data = follow(self._data, self._route, old or [None] * len(tensors), [])
             raise TreeError("one container is in the tree twice, and cannot take two different tensors; copy it")
         self._cleared_shapes = None
         return self._data
 
-    def _repeats_a_container(self) -> bool:
-        paths = self._structure.paths()
-        parents = {path[:depth] for place in self._places for path in [paths[place]] for depth in range(len(path))}
-        containers = [get(self._data, path) for path in parents]
-        return len(set(map(id, containers))) < len(containers)
+    def _holds(self, tensors: list[Any]) -> bool:
+        leaves = leaves_if_alike(self._data, self._structure)
+        return not leaves or all(map(operator.is_, tensors, self._tensors_among(leaves)))
 
     def _name(self, place: int) -> str:
         return _shown(self._structure.paths()[place])

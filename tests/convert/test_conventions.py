@@ -197,7 +197,7 @@ def test_background_saves_and_progress(suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".npy", ".H5", ".onnx", ".pkl"])
 def test_a_suffix_that_promises_another_format_is_refused(suffix, tmp_path):
-    with pytest.raises(ValueError, match=f"does not write {suffix.lower()} files"):
+    with pytest.raises(ValueError, match=f"no format has the suffix {suffix.lower()!r}"):
         pk.save({"w": np.ones(2)}, tmp_path / f"w{suffix}")
     assert not list(tmp_path.iterdir())
     pk.save({"w": np.ones(2)}, tmp_path / f"w{suffix}", format="safetensors")
