@@ -30,7 +30,7 @@ def assigner(backend):
     if backend == "mindspore":
         import mindspore as ms
 
-        return lambda native, array: native.copy_(ms.Tensor.from_numpy(array))
+        return lambda native, array: native.copy_(ms.Tensor.from_numpy(np.ascontiguousarray(array)))
     if backend == "paddle":
         return lambda native, array: native.set_value(array)
     if backend == "mxnet":

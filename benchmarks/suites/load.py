@@ -43,6 +43,7 @@ def run(bench):
             {"eager build": lambda: _eagerly(bench, plain)},
         )
     _casts(bench, model, plain)
+    _transposes(bench, model)
 
 
 def _loader(bench, model):
@@ -96,6 +97,22 @@ def _torch_peers(bench, model, path):
     # These map the file, so only a clone owns its memory.
     into_new = {name: lambda read=read: [t.clone() for t in read().values()] for name, read in readers.items()}
     return into_model, into_new
+
+
+def _transposes(bench, model):
+    """JAX and Paddle transpose in every load of torch's convention. Here the others do too."""
+    if bench.backend in ("jax", "paddle"):
+        return
+    flipped = {name: np.ascontiguousarray(array.T) for name, array in bench.weights().items()}
+    safetensors.numpy.save_file(flipped, path := bench.folder / "flipped", {"format": "pt"})
+    ours = _loader(bench, model)
+
+    def loop():
+        assign_all(bench, model, {name: array.T for name, array in safetensors.numpy.load_file(path).items()})
+
+    bench.compare(
+        "transposed", lambda: ours({name: s.T for name, s in pk.open(path).items()}), {"safetensors loop": loop}
+    )
 
 
 def _casts(bench, model, path):

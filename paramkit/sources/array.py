@@ -60,9 +60,6 @@ class FetchedSource(Source):
     def read(self, region: Region, out: Array) -> None:
         copy_array(out, self._fetch(region))
 
-    def peek(self, region: Region) -> Array:
-        return self._fetch(region)
-
     def extent(self) -> tuple[int, int] | None:
         return self._extent
 

@@ -1,6 +1,8 @@
-"""An open file that many threads read by offset."""
+"""An open file that many threads read by offset.
 
-import mmap
+It is never mapped. That would spare a copy, but a truncation or a disk error would then kill the process.
+"""
+
 import os
 import threading
 import weakref
@@ -83,18 +85,6 @@ class File:
             raise storage_error(self.path, error) from None
         if found != nbytes:
             raise self.damaged("the file was truncated while it was being read")
-
-    def window(self, offset: int, length: int) -> memoryview:
-        """Bytes mapped for as long as the view lives. Mapped pages count as memory in use, so keep it small."""
-        skip = offset % mmap.ALLOCATIONGRANULARITY
-        descriptor = self._descriptor()
-        try:
-            mapped = mmap.mmap(descriptor, skip + length, access=mmap.ACCESS_READ, offset=offset - skip)
-        except ValueError:
-            raise self.damaged("the file was truncated while it was being read") from None
-        except OSError as error:
-            raise storage_error(self.path, error) from None
-        return memoryview(mapped)[skip:]
 
     def _descriptor(self) -> int:
         if self._stream.closed:

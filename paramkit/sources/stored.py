@@ -14,8 +14,9 @@ from paramkit.sources.memory import copy_array, extent_of
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.regions import Region, Shape, dense_strides, shape_of, whole
 
-_MAX_WINDOW = 16 << 20
-_MIN_WINDOW = 1 << 17  # below this, reading the gaps too is cheaper than mapping
+_MAX_SPAN = 16 << 20  # bytes that are staged at once
+_MAX_SPAN_WITH_GAPS = 1 << 19  # these stay in cache while the wanted ones are picked out
+_SMALL_BYTES = 1 << 17
 _MAX_GAP = 1 << 14  # reading this much costs about as much as one more call
 
 _Read: TypeAlias = tuple[int, int, Array]  # a start and a stop in a file, and where those bytes go
@@ -43,7 +44,7 @@ class FileSource(Source):
         self.file, self.offset, self.strides = file, offset, strides
 
     def read(self, region: Region, out: Array) -> None:
-        if self.strides is None and out.nbytes < _MIN_WINDOW and out.shape == self.shape:  # a whole small tensor
+        if self.strides is None and out.nbytes < _SMALL_BYTES and out.shape == self.shape:  # a whole small tensor
             staged = np.empty(self.shape, self.dtype)
             self.file.read_into(self.offset, [staged], staged.nbytes)
             out[...] = staged
@@ -68,25 +69,19 @@ class FileSource(Source):
                 for offset, _, out in near:
                     out[...] = np.ndarray(out.shape, out.dtype, data, offset - start)
 
-    def peek(self, region: Region) -> Array | None:
-        offset, strides = self._corner(region)
-        _, span = extent_of(0, shape := shape_of(region), strides, self.dtype.itemsize)
-        if not _MIN_WINDOW < span <= _MAX_WINDOW or offset % self.dtype.itemsize:
-            return None
-        return np.ndarray(shape, self.dtype, self.file.window(offset, span), 0, strides)
-
     def _read(self, offset: int, strides: Shape, out: Array) -> None:
         _, span = extent_of(0, out.shape, strides, out.itemsize)
+        limit = _MAX_SPAN_WITH_GAPS if span > out.nbytes else _MAX_SPAN
         gapless = all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True))
         if gapless and out.flags.c_contiguous:
             self.file.read_into(offset, [out], span)
-        elif span > _MAX_WINDOW:
+        elif span > limit and out.size > 1:
             axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
-            first, second = np.array_split(out, 2, axis)
-            self._read(offset, strides, first)
-            self._read(offset + first.shape[axis] * strides[axis], strides, second)
-        elif span > max(out.nbytes, _MIN_WINDOW):
-            copy_array(out, np.ndarray(out.shape, out.dtype, self.file.window(offset, span), 0, strides))
+            step = max(1, out.shape[axis] // -(-span // limit))
+            for start in range(0, out.shape[axis], step):
+                self._read(
+                    offset + start * strides[axis], strides, out[(*[slice(None)] * axis, slice(start, start + step))]
+                )
         else:
             staged = np.empty(span, np.uint8)
             self.file.read_into(offset, [staged], span)
@@ -113,7 +108,7 @@ def _neighbours(reads: list[_Read]) -> Iterator[tuple[int, int, list[_Read]]]:
     reads.sort(key=itemgetter(0))
     first, start, stop = 0, reads[0][0], reads[0][0]
     for index, (offset, end, _) in enumerate(reads):
-        if offset > stop + _MAX_GAP or end > start + _MAX_WINDOW:
+        if offset > stop + _MAX_GAP or end > start + _MAX_SPAN:
             yield start, stop, reads[first:index]
             first, start = index, offset
         if end > stop:

@@ -94,7 +94,8 @@ class Slot:
         return source
 
     def about(self, error: ParamkitError) -> ParamkitError:
-        return type(error)(f"{shown(self.name)}: {error}")
+        prefix = f"{shown(self.name)}: "
+        return type(error)(prefix + str(error).removeprefix(prefix))
 
     def identity(self) -> Hashable:
         """Equal for tied names."""

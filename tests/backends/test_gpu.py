@@ -1,6 +1,8 @@
 """Parameters on a GPU stay there. These tests skip where there is none."""
 
-import tracemalloc
+import mmap
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,15 +63,21 @@ def test_casts_transposes_and_overlaps(name, gpu, tmp_path, dtype, shape):
     assert all_on(gpu, tree)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_host_memory_is_bounded(name, gpu, tmp_path):
-    block = np.ones(1 << 28, "float32")
-    pk.save([block], tmp_path / "w")
-    tracemalloc.start()
-    try:
-        tree = pk.load(tmp_path / "w", backend=name, device=gpu[0])
-        pk.save(pk.load(tmp_path / "w", into=tree), tmp_path / "w")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < block.nbytes / 4
+    block, resident = np.broadcast_to(np.float32(1), 1 << 29), []
+
+    def sample(*_):
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+
+    def round_trip(values):
+        pk.save([values], tmp_path / "w")
+        tree = pk.load(tmp_path / "w", backend=name, device=gpu[0], progress=sample)
+        pk.save(pk.load(tmp_path / "w", into=tree, progress=sample), tmp_path / "w", progress=sample)
+
+    round_trip(block[: 1 << 25])  # the device's libraries take their own memory first
+    resident.clear()
+    sample()
+    round_trip(block)
+    assert max(resident) - resident[0] < block.nbytes / 4
     assert pk.load(tmp_path / "w")[0].all()

@@ -84,7 +84,8 @@ def test_traced_and_donated_arrays_are_refused(jax, tmp_path):
 
 
 @pytest.mark.parametrize("spec", [None, ("x", None), (None, ("x", "y"))])
-def test_the_chunked_way_to_an_accelerator_also_runs_on_cpu_devices(jax, monkeypatch, spec):
+@pytest.mark.parametrize("setting", [None, "mesh", "device"])
+def test_the_chunked_way_to_an_accelerator_also_runs_on_cpu_devices(jax, monkeypatch, spec, setting):
     from paramkit.backends.jax import accelerator, placement
 
     monkeypatch.setattr(placement, "_is_streamed", lambda *_: True)
@@ -92,10 +93,13 @@ def test_the_chunked_way_to_an_accelerator_also_runs_on_cpu_devices(jax, monkeyp
     mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 4)), ("x", "y"))
     sharding = spec and jax.sharding.NamedSharding(mesh, jax.P(*spec))
     values = np.arange(1000 * 1024, dtype="float32").reshape(1000, 1024)
-    loaded = pk.load(values, into=jax.ShapeDtypeStruct(values.shape, "f4", sharding=sharding))
+    monkeypatch.setattr(placement, "_on_one_device", accelerator.source)
+    device = jax.devices("cpu")[2 if setting == "device" else 0]
+    with jax.set_mesh(mesh if setting == "mesh" else None), jax.default_device(device):
+        loaded = pk.load(values, into=jax.ShapeDtypeStruct(values.shape, "f4", sharding=sharding))
+        np.testing.assert_array_equal(placement.source(loaded)[3:700].T, values[3:700].T)
     np.testing.assert_array_equal(loaded, values)
-    assert loaded.sharding == sharding if spec else not loaded.committed
-    np.testing.assert_array_equal(accelerator.source(loaded)[3:700].T, values[3:700].T)
+    assert loaded.sharding == sharding if spec else (loaded.committed, loaded.device) == (False, device)
 
 
 def test_a_rule_for_a_stored_sum_holds_for_the_sum(jax):

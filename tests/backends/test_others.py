@@ -113,19 +113,20 @@ def test_a_fused_mxnet_graph_sees_new_values():
 
 
 @pytest.mark.needs("paddle")
-def test_a_fresh_paddle_optimizer_resumes(tmp_path):
+@pytest.mark.parametrize("kind", ["Adam", "Momentum", "ASGD", "RMSProp"])
+def test_a_fresh_paddle_optimizer_resumes(tmp_path, kind):
     import paddle
 
-    def fresh():
+    def fresh(kind=kind):
         model = pk.initialize(paddle.nn.Linear(2, 3), force=True)
         rate = paddle.optimizer.lr.StepDecay(0.1, 1)
-        return {"model": model, "adam": paddle.optimizer.Adam(rate, parameters=model.parameters())}
+        return {"model": model, "optimizer": getattr(paddle.optimizer, kind)(rate, parameters=model.parameters())}
 
     def step(state):
         sum((p**2).sum() for p in state["model"].parameters()).backward()
-        state["adam"].step()
-        state["adam"].clear_grad()
-        state["adam"]._learning_rate.step()
+        state["optimizer"].step()
+        state["optimizer"].clear_grad()
+        state["optimizer"]._learning_rate.step()
         return state
 
     with paddle.utils.unique_name.guard():  # as in a new process
@@ -133,6 +134,20 @@ def test_a_fresh_paddle_optimizer_resumes(tmp_path):
     pk.save(first, tmp_path / "w")
     with paddle.utils.unique_name.guard():
         resumed = step(pk.load(tmp_path / "w", into=fresh()))
-        with pytest.raises(ValueError, match="linear_0.w_0_moment1_0"):  # noqa: RUF043
-            pk.load(tmp_path / "w", into=fresh())
+        renumbered = fresh()
+    with paddle.utils.unique_name.guard():
+        of_another_kind = fresh("Adagrad")
+    for target in renumbered, of_another_kind:
+        with pytest.raises(ValueError, match=r"linear_0\.w_0_"):
+            pk.load(tmp_path / "w", into=target)
     assert pk.diff(resumed, step(first)).equal
+
+
+@pytest.mark.needs("mxnet")
+def test_mxnet_keeps_the_error_of_another_array_for_that_array():
+    import mxnet as mx
+
+    failed = mx.nd.random.normal(0, -1, (3,))
+    assert pk.load({"a": mx.nd.ones(2)}, into={"a": mx.nd.zeros(2)})["a"].sum().asscalar() == 2
+    with pytest.raises(mx.MXNetError):
+        failed.asnumpy()

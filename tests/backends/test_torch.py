@@ -137,3 +137,12 @@ def test_names_are_those_of_the_state_dict(torch, tmp_path):
 def test_sparse_tensors_are_refused_by_name(torch, tmp_path):
     with pytest.raises(TypeError, match=r"graph.*to_dense"):
         pk.save({"graph": torch.eye(2).to_sparse()}, tmp_path / "w")
+
+
+def test_a_cast_takes_any_view_that_numpy_calls_contiguous():
+    import torch
+
+    values = np.flip(np.arange(65536, dtype="float32").reshape(256, 256, 1, 1) % 100, (2, 3))
+    values.flags.writeable = False
+    target = pk.load(values, into=torch.zeros(values.shape, dtype=torch.bfloat16))
+    np.testing.assert_array_equal(target.float().numpy(), values)

@@ -21,9 +21,10 @@ def factorisations(size):
 @settings(max_examples=400)
 @given(data=st.data())
 def test_views_agree_with_numpy(tmp_path, monkeypatch, data):
-    for module, limit in (engine, "CHUNK_BYTES"), (engine, "SMALL_BYTES"), (stored, "_MAX_WINDOW"):
+    for module, limit in (engine, "CHUNK_BYTES"), (engine, "SMALL_BYTES"), (stored, "_MAX_SPAN"):
         monkeypatch.setattr(module, limit, data.draw(st.sampled_from([12, 40, 1 << 20])))
-    monkeypatch.setattr(stored, "_MIN_WINDOW", data.draw(st.sampled_from([0, 1 << 20])))
+    monkeypatch.setattr(stored, "_MAX_SPAN_WITH_GAPS", data.draw(st.sampled_from([12, 40, 1 << 20])))
+    monkeypatch.setattr(stored, "_SMALL_BYTES", data.draw(st.sampled_from([0, 1 << 20])))
     monkeypatch.setattr(views, "_MAX_SKIPPED", data.draw(st.sampled_from([3, 1 << 20])))
     shape = data.draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5) | st.just((4, 6, 2)))
     array = np.arange(np.prod(shape, dtype=int), dtype="int32").reshape(shape)

@@ -1,7 +1,7 @@
 """MXNet arrays and Gluon parameters. A lazy parameter has no data yet, and may have unknown sizes."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -97,11 +97,8 @@ class MXNetBackend(MXNetAttributes, Backend):
         # A key-value store that does the updates has its own copy, which only set_data resets.
         if copies or not host.on_host(array) or (trainer and trainer._update_on_kvstore):
             return None
+        host.wait_to_write(array)
         return host.view(array, array.shape, host.numpy_dtype(array.dtype))
-
-    def wrote(self, tensors: Sequence[Any]) -> None:
-        for tensor in tensors:
-            host.mark_written(_arrays(tensor)[0])
 
     def is_constant(self, cls: type) -> bool:
         return issubclass(cls, mx.Context)

@@ -14,8 +14,6 @@ from paramkit.values.regions import Shape
 _BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 STORED = ("bool", "int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 _HOST_KINDS = {kind for name, kind in mx.Context.devstr2type.items() if name.startswith("cpu")}
-_CPU = (ctypes.c_int32 * 2)(mx.Context.devstr2type["cpu"], 0)  # the C++ Context
-_NOTHING = _LIB.MXGetLastError  # a C function with no effect: one in Python would make the engine wait for the GIL
 
 
 def numpy_dtype(dtype: Any) -> DType:
@@ -44,9 +42,9 @@ def on_host(array: Any) -> bool:
 
 
 def address(array: Any) -> int:
-    """Waits for queued operators, and puts a weight that oneDNN reordered back in plain order."""
+    """Waits for queued writes, and puts a weight that oneDNN reordered back in plain order."""
     pointer = ctypes.c_void_p()
-    check_call(_LIB.MXNDArrayWaitAll())  # waiting for one array takes a trip through the engine's thread
+    check_call(_LIB.MXNDArrayWaitToRead(array.handle))
     check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
     return pointer.value or 0
 
@@ -55,8 +53,6 @@ def view(array: Any, shape: Shape, dtype: DType) -> Array:
     return view_at(0 if 0 in shape else address(array), shape, dtype, array)
 
 
-def mark_written(array: Any) -> None:
-    """Queue an operator that does nothing but write `array`. Fused graphs then drop their copy of a weight."""
-    check_call(
-        _LIB.MXEnginePushSyncND(_NOTHING, None, None, _CPU, None, 0, ctypes.byref(array.handle), 1, None, 0, None)
-    )
+def wait_to_write(array: Any) -> None:
+    """Waits for queued reads too, which takes a trip through the engine. Fused graphs then drop their copy of it."""
+    check_call(_LIB.MXNDArrayWaitToWrite(array.handle))

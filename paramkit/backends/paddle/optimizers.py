@@ -8,13 +8,13 @@ import paddle
 from paramkit.backends.node import Stateful
 from paramkit.sources.base import Source
 from paramkit.values.dtypes import name_of
+from paramkit.values.regions import Shape
 
 _MASTERS = "master_weights"
-_MASTER_NAME = re.compile(r"(.+)_fp32_master_[0-9]+")
 
 
 def _template(optimizer: Any, stored: Any) -> Any:
-    """State is named after its parameter, as in `linear_0.w_0_moment1_0`. What names none is left to be refused."""
+    """State is named after its parameter, as in `linear_0.w_0_moment1_0`. Any other is left to be refused."""
     own = optimizer.state_dict()
     if optimizer._accumulators or not isinstance(stored, dict):
         return own
@@ -22,25 +22,23 @@ def _template(optimizer: Any, stored: Any) -> Any:
         p for group in optimizer._param_groups for p in (group["params"] if isinstance(group, dict) else [group])
     ]
     shapes = {parameter.name: tuple(parameter.shape) for parameter in members}
-    own |= _blanks(stored, shapes)
-    if isinstance(stored.get(_MASTERS), dict):
-        own[_MASTERS] = _blanks(stored[_MASTERS], shapes)
-        # The moments of a float32 copy are named after that copy, and looked up by its name.
-        for found in filter(None, map(_MASTER_NAME.match, map(str, stored))):
-            if found[1] in own[_MASTERS]:
-                own[_MASTERS][found[1]].name = found[0]
+    kinds = "|".join(getattr(optimizer, name) for name in dir(type(optimizer)) if name.endswith("_acc_str"))
+    pattern = re.compile(rf"((.+?)(?:_fp32_master_[0-9]+)?)_(?:{kinds})_[0-9]+")
+    masters = stored.get(_MASTERS)
+    for key, saved in stored.items():
+        if (found := pattern.fullmatch(str(key))) and found[2] in shapes and isinstance(saved, Source):
+            owner, parameter = found.groups()
+            own[key] = _blank(saved, shapes[parameter])
+            if owner != parameter and isinstance(masters, dict) and isinstance(masters.get(parameter), Source):
+                master = own.setdefault(_MASTERS, {})[parameter] = _blank(masters[parameter], shapes[parameter])
+                master.name = owner  # the moments of a float32 copy are looked up by that copy's name
     return own
 
 
-def _blanks(stored: dict[Any, Any], shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
-    blanks = {}
-    for key, saved in stored.items():
-        name = str(key)
-        while name and name not in shapes:
-            name = name.rpartition("_")[0]
-        if name and isinstance(saved, Source):
-            blanks[key] = paddle.empty(saved.shape if saved.size == 1 else shapes[name], name_of(saved.dtype))
-    return blanks
+def _blank(saved: Source, shape: Shape) -> Any:
+    """State is one number, or has the shape of its parameter after any leading axes."""
+    fits = saved.size == 1 or saved.shape[saved.ndim - len(shape) :] == shape
+    return paddle.empty(saved.shape if fits else shape, name_of(saved.dtype))
 
 
 OPTIMIZER = Stateful(

@@ -38,8 +38,9 @@ def view(tensor: Any) -> Array:
 
 
 def wrap(array: Array) -> Any:
-    if not array.flags.writeable:  # torch has no read-only tensors, and warns even if it only reads
-        array = view_at(address_of(array), array.shape, array.dtype, array, array.strides)
+    if array.flags.c_contiguous:
+        # torch warns of a read-only array even if it only reads, and refuses odd strides on axes of size 1.
+        array = view_at(address_of(array), array.shape, array.dtype, array)
     if is_numpy_native(array.dtype):
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(bits_dtype(array.dtype))).view(torch_dtype(array.dtype))
@@ -68,9 +69,8 @@ def sink(tensor: Any) -> Sink:
 
 
 def fetcher(tensor: Any) -> Any:
-    _wait_for(tensor)
-
     def fetch(region: Region) -> Array:
+        _wait_for(tensor)
         part = tensor[region]
         return view(_stage(part, part.shape).copy_(part))
 

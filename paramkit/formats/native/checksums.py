@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from paramkit.sources import threads
@@ -15,7 +16,8 @@ HEADER_KEY, BLOCKS_KEY = "paramkit.header_xxh3", "paramkit.blocks_xxh3"
 HEADER_START = b'{"__metadata__":{"' + HEADER_KEY.encode() + b'":"'
 SALVAGE = "verify=False reads it as it is"
 
-_BLOCKS_PER_WINDOW = 8
+_BLOCKS_PER_TASK = 8
+_READ_BYTES = 1 << 19  # which are still in cache when they are hashed
 
 
 def digest(data: Any) -> str:
@@ -40,20 +42,21 @@ class BlockChecksums:
         for start, stop in ranges:
             if start < stop:
                 needed.update(range((start - origin) // BLOCK_BYTES, (stop - origin - 1) // BLOCK_BYTES + 1))
-        windows: dict[int, list[int]] = {}
-        for block in sorted(needed):
-            windows.setdefault(block // _BLOCKS_PER_WINDOW, []).append(block)
+        blocks = sorted(needed)
         damaged: list[int] = []
 
-        def check(blocks: list[int]) -> None:
-            first = origin + blocks[0] * BLOCK_BYTES
-            window = file.window(first, min(origin + (blocks[-1] + 1) * BLOCK_BYTES, file.size) - first)
-            for block in blocks:
-                at = (block - blocks[0]) * BLOCK_BYTES
-                if digest(window[at : at + BLOCK_BYTES]) != self._digests[block * DIGITS : (block + 1) * DIGITS]:
+        def check(some: list[int]) -> None:
+            buffer = np.empty(_READ_BYTES, np.uint8).data
+            for block in some:
+                found, start = xxhash.xxh3_64(), origin + block * BLOCK_BYTES
+                for offset in range(start, stop := min(start + BLOCK_BYTES, file.size), _READ_BYTES):
+                    file.read_into(offset, [data := buffer[: stop - offset]], len(data))
+                    found.update(data)
+                if found.hexdigest() != self._digests[block * DIGITS : (block + 1) * DIGITS]:
                     damaged.append(block)
 
-        threads.run(check, list(windows.values()), len(needed) * BLOCK_BYTES // 4)
+        tasks = [blocks[at : at + _BLOCKS_PER_TASK] for at in range(0, len(blocks), _BLOCKS_PER_TASK)]
+        threads.run(check, tasks, len(blocks) * BLOCK_BYTES // 4)
         if damaged:
             names = self._entries_in(set(damaged))
             raise file.damaged(f"damaged: the checksum of the data of {listed(names, 50)} is wrong; {SALVAGE}")

@@ -80,9 +80,6 @@ class PieceFile(File):
     def read_into(self, offset: int, buffers: Sequence[Any], nbytes: int) -> None:
         self._opened().read_into(offset, buffers, nbytes)
 
-    def window(self, offset: int, length: int) -> memoryview:
-        return self._opened().window(offset, length)
-
     def read_ahead(self, offset: int, length: int, ahead: int, run: int) -> tuple[bytearray, int]:
         """A buffer that has these bytes, and where. Their small neighbours in one `run` then cost no system call."""
         start, data = self._ahead.get(run) or (0, bytearray())
