@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from paramkit.sources import threads
+from paramkit.sources import threads, windows
 from paramkit.sources.base import Source, read_small
 from paramkit.sources.composite import part
 from paramkit.sources.file import MAX_BUFFERS, File
@@ -81,7 +81,8 @@ def copy(jobs: Sequence[Copy], meter: Meter | None = None, started: set[int] | N
     def work(task: _Task) -> None:
         if started is not None:
             started.update(task.jobs)
-        task.call(*task.arguments)
+        with windows.allowed():
+            task.call(*task.arguments)
         if meter:
             meter.advance(task.nbytes)
 

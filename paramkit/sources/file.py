@@ -1,7 +1,4 @@
-"""An open file that many threads read by offset.
-
-It is never mapped. That would spare a copy, but a truncation or a disk error would then kill the process.
-"""
+"""An open file that many threads read by offset."""
 
 import os
 import threading
@@ -10,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from paramkit.errors import FormatError, StorageError, storage_error
+from paramkit.sources import windows
+from paramkit.values.dtypes import Array
 from paramkit.values.names import printable
 
 MAX_BUFFERS = 1024  # IOV_MAX on Linux and macOS
@@ -85,6 +84,10 @@ class File:
             raise storage_error(self.path, error) from None
         if found != nbytes:
             raise self.damaged("the file was truncated while it was being read")
+
+    def window(self, offset: int, length: int) -> Array | None:
+        """These bytes with no copy, if that is safe here and now."""
+        return windows.window(self._descriptor(), offset, length)
 
     def _descriptor(self) -> int:
         if self._stream.closed:

@@ -14,7 +14,7 @@ from paramkit.sources.memory import copy_array, extent_of
 from paramkit.values.dtypes import Array, DType
 from paramkit.values.regions import Region, Shape, dense_strides, shape_of, whole
 
-_MAX_SPAN = 16 << 20  # bytes that are staged at once
+_MAX_SPAN = 16 << 20  # bytes that are staged or mapped at once
 _MAX_SPAN_WITH_GAPS = 1 << 19  # these stay in cache while the wanted ones are picked out
 _SMALL_BYTES = 1 << 17
 _MAX_GAP = 1 << 14  # reading this much costs about as much as one more call
@@ -69,12 +69,23 @@ class FileSource(Source):
                 for offset, _, out in near:
                     out[...] = np.ndarray(out.shape, out.dtype, data, offset - start)
 
+    def peek(self, region: Region) -> Array | None:
+        offset, strides = self._corner(region)
+        return None if offset % self.dtype.itemsize else self._mapped(offset, shape_of(region), strides)
+
+    def _mapped(self, offset: int, shape: Shape, strides: Shape) -> Array | None:
+        _, span = extent_of(0, shape, strides, self.dtype.itemsize)
+        data = self.file.window(offset, span) if _SMALL_BYTES < span <= _MAX_SPAN else None
+        return None if data is None else np.ndarray(shape, self.dtype, data, 0, strides)
+
     def _read(self, offset: int, strides: Shape, out: Array) -> None:
         _, span = extent_of(0, out.shape, strides, out.itemsize)
-        limit = _MAX_SPAN_WITH_GAPS if span > out.nbytes else _MAX_SPAN
+        limit = _MAX_SPAN_WITH_GAPS if out.nbytes < span <= _MAX_SPAN else _MAX_SPAN
         gapless = all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True))
         if gapless and out.flags.c_contiguous:
             self.file.read_into(offset, [out], span)
+        elif (values := self._mapped(offset, out.shape, strides)) is not None:
+            copy_array(out, values)
         elif span > limit and out.size > 1:
             axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
             step = max(1, out.shape[axis] // -(-span // limit))

@@ -64,10 +64,14 @@ def test_a_missing_file(tmp_path):
     assert isinstance(caught.value, pk.ParamkitError)
 
 
-@pytest.mark.parametrize("cut", ["whole", "columns"])
-def test_a_file_truncated_during_a_load_is_an_error(tmp_path, cut):
-    """Another thread is in the middle of a chunk, and a mapped file would kill the process there."""
-    pk.save({"w": np.ones((4096, 4096), "float32")}, tmp_path / "w")
-    source = pk.open(tmp_path / "w")["w"][:, : 4096 if cut == "whole" else 3000]
-    with pytest.raises(pk.errors.PartialLoadError, match="truncated"):
-        pk.load(source, into=np.zeros(source.shape, "float64"), progress=lambda *_: (tmp_path / "w").write_bytes(b""))
+@pytest.mark.parametrize("columns", [4096, 3000])
+@pytest.mark.parametrize("has_writer", [False, True])
+def test_a_file_truncated_during_a_load_is_an_error(tmp_path, columns, has_writer):
+    """Another thread is in the middle of a chunk, where a plain mapping would kill the process."""
+    path = tmp_path / "w"
+    pk.save({"w": np.ones((4096, 4096), "float32")}, path)
+    source = pk.open(path)["w"][:, :columns]
+    with open(path, "ab" if has_writer else "rb"):  # a writer rules out mapping
+        assert pk.load(source, into=np.zeros(source.shape, "float64")).all()
+        with pytest.raises(pk.errors.PartialLoadError, match="truncated"):
+            pk.load(source, into=np.zeros(source.shape, "float64"), progress=lambda *_: path.write_bytes(b""))

@@ -30,6 +30,8 @@ def test_views_agree_with_numpy(tmp_path, monkeypatch, data):
     array = np.arange(np.prod(shape, dtype=int), dtype="int32").reshape(shape)
     (tmp_path / "data").write_bytes(b"odd" + array.tobytes())
     in_file = stored.FileSource(File(tmp_path / "data"), 3, shape, array.dtype)
+    if data.draw(st.booleans()):
+        in_file.file.window = lambda *_: None  # as where nothing can be mapped
     source = data.draw(st.sampled_from([in_file, ArraySource(array)]))
     for step in data.draw(st.lists(st.sampled_from(["index", "transpose", "reshape", "concat"]), max_size=5)):
         if step == "index":

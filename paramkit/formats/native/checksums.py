@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import xxhash
 
-from paramkit.sources import threads
+from paramkit.sources import threads, windows
 from paramkit.sources.file import File
 from paramkit.values.names import listed
 
@@ -17,7 +16,6 @@ HEADER_START = b'{"__metadata__":{"' + HEADER_KEY.encode() + b'":"'
 SALVAGE = "verify=False reads it as it is"
 
 _BLOCKS_PER_TASK = 8
-_READ_BYTES = 1 << 19  # which are still in cache when they are hashed
 
 
 def digest(data: Any) -> str:
@@ -42,21 +40,20 @@ class BlockChecksums:
         for start, stop in ranges:
             if start < stop:
                 needed.update(range((start - origin) // BLOCK_BYTES, (stop - origin - 1) // BLOCK_BYTES + 1))
-        blocks = sorted(needed)
+        groups: dict[int, list[int]] = {}
+        for block in sorted(needed):
+            groups.setdefault(block // _BLOCKS_PER_TASK, []).append(block)
         damaged: list[int] = []
 
-        def check(some: list[int]) -> None:
-            buffer = np.empty(_READ_BYTES, np.uint8).data
-            for block in some:
-                found, start = xxhash.xxh3_64(), origin + block * BLOCK_BYTES
-                for offset in range(start, stop := min(start + BLOCK_BYTES, file.size), _READ_BYTES):
-                    file.read_into(offset, [data := buffer[: stop - offset]], len(data))
-                    found.update(data)
-                if found.hexdigest() != self._digests[block * DIGITS : (block + 1) * DIGITS]:
-                    damaged.append(block)
+        def check(blocks: list[int]) -> None:
+            with windows.allowed():
+                for block, found in zip(
+                    blocks, _digests(file, [origin + b * BLOCK_BYTES for b in blocks]), strict=True
+                ):
+                    if found != self._digests[block * DIGITS : (block + 1) * DIGITS]:
+                        damaged.append(block)
 
-        tasks = [blocks[at : at + _BLOCKS_PER_TASK] for at in range(0, len(blocks), _BLOCKS_PER_TASK)]
-        threads.run(check, tasks, len(blocks) * BLOCK_BYTES // 4)
+        threads.run(check, list(groups.values()), len(needed) * BLOCK_BYTES // 4)
         if damaged:
             names = self._entries_in(set(damaged))
             raise file.damaged(f"damaged: the checksum of the data of {listed(names, 50)} is wrong; {SALVAGE}")
@@ -68,3 +65,11 @@ class BlockChecksums:
         return [
             name for name, (offset, nbytes) in self._entries.items() if nbytes and touched(offset - self._start, nbytes)
         ]
+
+
+def _digests(file: File, starts: list[int]) -> list[str]:
+    """Of the blocks that start at these rising offsets."""
+    first, stop = starts[0], min(starts[-1] + BLOCK_BYTES, file.size)
+    if (window := file.window(first, stop - first)) is not None:
+        return [digest(window[start - first :][:BLOCK_BYTES]) for start in starts]
+    return [digest(file.read(start, min(BLOCK_BYTES, stop - start))) for start in starts]

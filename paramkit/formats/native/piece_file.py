@@ -10,6 +10,7 @@ from paramkit.errors import NotFoundError, StorageError
 from paramkit.formats.native import checksums
 from paramkit.formats.native.index import Stamp
 from paramkit.sources.file import File
+from paramkit.values.dtypes import Array
 from paramkit.values.names import printable
 
 _MAX_OPEN = 64  # well below any usual limit on descriptors
@@ -79,6 +80,9 @@ class PieceFile(File):
 
     def read_into(self, offset: int, buffers: Sequence[Any], nbytes: int) -> None:
         self._opened().read_into(offset, buffers, nbytes)
+
+    def window(self, offset: int, length: int) -> Array | None:
+        return self._opened().window(offset, length)
 
     def read_ahead(self, offset: int, length: int, ahead: int, run: int) -> tuple[bytearray, int]:
         """A buffer that has these bytes, and where. Their small neighbours in one `run` then cost no system call."""
