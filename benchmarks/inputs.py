@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 import paramkit as pk
+from benchmarks.natives import settle
 from tests.support import kits
 
 _GROUP = 50  # layers per container; load_state_dict is quadratic in a container's length
@@ -56,4 +57,6 @@ def model(backend, layers):
     """A filled model, which the suites share. For NumPy, a dict of arrays."""
     if backend == "numpy":
         return weights(layers)
-    return pk.load(weights(layers), into=pk.lazy(lambda: build(backend, layers), backend), convention="torch")
+    filled = pk.load(weights(layers), into=pk.lazy(lambda: build(backend, layers), backend), convention="torch")
+    settle(backend, ())  # MXNet is still clearing its gradients
+    return filled

@@ -74,6 +74,8 @@ def _one_rank(bench):
     target = {name: pk.Parameter(a, backend=bench.backend, layout=columns[name], rank=1) for name, a in arrays.items()}
     pieces = [(name, target[name].native, columns[name].region(a.shape, 1)) for name, a in arrays.items()]
 
+    settle(bench.backend, ())
+
     def sliced():
         with safetensors.safe_open(bench.folder / "whole", "np") as file:
             for name, native, region in pieces:
