@@ -1,6 +1,7 @@
 """NumPy: a parameter is an ndarray, and a lazy one is an `Unset`."""
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,8 @@ from paramkit.sources.base import Source
 from paramkit.sources.memory import address_of, allocate
 from paramkit.values.dtypes import Array, DType, Kind, as_dtype, limits
 from paramkit.values.regions import PartialShape, Shape
+
+_supported = cache(as_dtype)
 
 
 class Unset:
@@ -35,7 +38,7 @@ class NumpyBackend(Backend):
         return issubclass(cls, np.ndarray | Unset)
 
     def describe(self, tensor: Any) -> Spec:
-        return tensor.shape, as_dtype(tensor.dtype), type(tensor) is not Unset
+        return tensor.shape, _supported(tensor.dtype), type(tensor) is not Unset
 
     def source(self, tensor: Any) -> Source:
         if type(tensor) is not np.ndarray and np.ma.is_masked(tensor):

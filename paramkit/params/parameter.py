@@ -142,7 +142,8 @@ class Parameter(Holder):
         `slice_shape` says that the value is this rank's piece or, with no layout, that the parameter takes its shape.
         """
         check_casting(casting)
-        slot = self._current()
+        slot = self._slot
+        slot.refresh()
         shape, dtype, filled = slot.describe()
         if (
             filled
