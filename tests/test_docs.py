@@ -75,9 +75,9 @@ def test_the_snippets_for_two_ranks_run(code, tmp_path):
     """They are fenced as `py`, and the others as `python`."""
     store = (tmp_path / "store").as_uri()
     join = f"dist.init_process_group('gloo', {store!r}, rank=int(sys.argv[1]), world_size=2)"
-    # gloo aborts if Python exits while its thread still frees the tensors of the last collective.
-    leave = "dist.barrier(); dist.destroy_process_group()"
-    program = f"import sys, torch.distributed as dist\n{IMPORTS}{join}\n{code}{leave}"
+    # torch aborts if Python shuts down while a gloo thread frees a tensor (pytorch/pytorch#190489).
+    leave = "dist.barrier(); os._exit(0)"
+    program = f"import os, sys, torch.distributed as dist\n{IMPORTS}{join}\n{code}{leave}"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     environment["PYTHONPATH"] = str(Path(pk.__file__).parents[1])
     ranks = [subprocess.Popen([sys.executable, "-c", program, rank], cwd=tmp_path, env=environment) for rank in "01"]
