@@ -104,18 +104,20 @@ def _remove_stale(folder: str) -> None:
         for entry in entries:
             if (found := _TEMPORARY.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
                 with suppress(OSError):
-                    if _is_stale(entry, is_local=found[1] == _host()):
-                        os.unlink(entry.path)
+                    _remove_if_stale(entry, is_local=found[1] == _host())
 
 
-def _is_stale(entry: os.DirEntry[str], is_local: bool) -> bool:
+def _remove_if_stale(entry: os.DirEntry[str], is_local: bool) -> None:
     """Locks may not reach other machines, so their files are left for a day."""
     age = time.time() - entry.stat().st_mtime
     if sys.platform == "win32":  # which deletes no open file, so only one that is closed for its rename is at risk
-        return age > (_RENAME_SECONDS if is_local else _ABANDONED_SECONDS)
+        if age > (_RENAME_SECONDS if is_local else _ABANDONED_SECONDS):
+            os.unlink(entry.path)
+        return
     with open(entry.path, "rb") as stream:
         locked = _lock(stream)
-    return bool(locked and is_local) or (locked is not False and age > _ABANDONED_SECONDS)
+        if (locked and is_local) or (locked is not False and age > _ABANDONED_SECONDS):
+            os.unlink(entry.path)  # under the lock, or a writer that has just made the file could take it first
 
 
 def sync_folder(folder: str) -> None:
